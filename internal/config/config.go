@@ -1,0 +1,116 @@
+// Package config reads the relay's settings: one optional file, and secrets from the environment.
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"time"
+)
+
+// Config is a RealtimeCluster's spec without the fields that only Kubernetes needs.
+type Config struct {
+	Database Database `json:"database"`
+	Tuning   Tuning   `json:"tuning"`
+	Drain    Drain    `json:"drain"`
+	Auth     Auth     `json:"auth"`
+	// Rails, even if empty, says that the app owns the messages table.
+	Rails   *Rails  `json:"rails"`
+	Limits  Limits  `json:"limits"`
+	Console Console `json:"console"`
+}
+
+// Database names what Tidewire uses in PostgreSQL. A change takes a restart.
+type Database struct {
+	Schema string `json:"schema"`
+	// Table is the messages table, as name or schema.name.
+	Table string `json:"table"`
+}
+
+// Tuning trades latency and history against load on the database.
+type Tuning struct {
+	PollingInterval  Duration `json:"pollingInterval"`
+	Retention        Duration `json:"retention"`
+	LateCommitWindow Duration `json:"lateCommitWindow"`
+}
+
+// Drain paces a shutdown.
+type Drain struct {
+	Window Duration `json:"window"`
+}
+
+// Auth says who may read what. Its zero value allows signed names only.
+type Auth struct {
+	PublicChannels []string `json:"publicChannels"`
+	AllowedOrigins []string `json:"allowedOrigins"`
+	// WhisperChannels lets subscribers of matching $pubsub and Turbo streams whisper.
+	WhisperChannels []string `json:"whisperChannels"`
+	// RequireJWT refuses Action Cable connections that bring no token.
+	RequireJWT bool     `json:"requireJWT"`
+	Webhook    *Webhook `json:"webhook"`
+}
+
+// Webhook asks the app about Transmit subscriptions.
+type Webhook struct {
+	URL string `json:"url"`
+}
+
+// Rails connects the relay to a Rails app.
+type Rails struct {
+	RPCURL        string `json:"rpcURL"`
+	ChannelPrefix string `json:"channelPrefix"`
+}
+
+// Limits bound what clients and publishers can make a relay hold or do.
+type Limits struct {
+	Connections int `json:"connections"`
+	// Subscriptions is per connection.
+	Subscriptions int `json:"subscriptions"`
+	// CommandsPerSecond is per connection, after a burst of twice Subscriptions.
+	CommandsPerSecond int `json:"commandsPerSecond"`
+	// CommandBytes bounds a WebSocket message from a client.
+	CommandBytes int `json:"commandBytes"`
+	// PayloadBytes bounds a message to clients.
+	PayloadBytes int `json:"payloadBytes"`
+	// BacklogBytes bounds what waits for one slow reader, TotalBacklogBytes what waits for all.
+	BacklogBytes      int `json:"backlogBytes"`
+	TotalBacklogBytes int `json:"totalBacklogBytes"`
+	// ReplayMessages bounds one stream's history.
+	ReplayMessages int `json:"replayMessages"`
+	// AppCalls bounds the webhook and RPC calls in flight.
+	AppCalls int `json:"appCalls"`
+}
+
+// Console is the read-only page on the admin port.
+type Console struct {
+	Enabled bool `json:"enabled"`
+}
+
+// Default is the config of a relay that was given no file.
+func Default() Config {
+	return Config{
+		Database: Database{Schema: "tidewire", Table: "solid_cable_messages"},
+		Tuning: Tuning{
+			PollingInterval:  Duration{25 * time.Millisecond},
+			Retention:        Duration{24 * time.Hour},
+			LateCommitWindow: Duration{time.Second},
+		},
+		Drain: Drain{Window: Duration{20 * time.Second}},
+		Limits: Limits{
+			Connections:       50_000,
+			Subscriptions:     1000,
+			CommandsPerSecond: 200,
+			CommandBytes:      128 << 10,
+			PayloadBytes:      2 << 20,
+			BacklogBytes:      8 << 20,
+			TotalBacklogBytes: 64 << 20,
+			ReplayMessages:    100_000,
+			AppCalls:          64,
+		},
+	}
+}
+
+// Digest names a config file's contents, so that the operator can tell which one a relay runs.
+func Digest(file []byte) string {
+	sum := sha256.Sum256(file)
+	return hex.EncodeToString(sum[:8])
+}

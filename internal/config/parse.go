@@ -1,0 +1,115 @@
+package config
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"reflect"
+	"regexp"
+	"strings"
+	"time"
+
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+// Parse reads a YAML or JSON config over the defaults, and refuses any key or value it cannot use.
+func Parse(file []byte) (Config, error) {
+	config := Default()
+	err := decode(file, &config)
+	if err == nil {
+		err = config.validate()
+	}
+	if err != nil {
+		return Config{}, status.Problemf(status.InvalidConfig, "config: %s", strings.Join(strings.Fields(err.Error()), " "))
+	}
+	return config, nil
+}
+
+func decode(file []byte, config *Config) error {
+	document, err := yaml.YAMLToJSONStrict(file)
+	if err != nil {
+		return err
+	}
+	unknown, err := strictjson.UnmarshalStrict(document, config)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s must be %s, not %s", cmp.Or(mismatch.Field, "the file"), describe(mismatch.Type), mismatch.Value)
+	}
+	return errors.Join(append(unknown, err)...)
+}
+
+func describe(wanted reflect.Type) string {
+	if wanted == reflect.TypeFor[Duration]() {
+		return "a duration such as 25ms, 1h30m or 1d"
+	}
+	return map[reflect.Kind]string{
+		reflect.Struct: "a mapping", reflect.Slice: "a list", reflect.String: "text",
+		reflect.Int: "a whole number", reflect.Bool: "true or false",
+	}[wanted.Kind()]
+}
+
+var (
+	schemaName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,62}$`)
+	tableName  = regexp.MustCompile(`^([A-Za-z_][A-Za-z0-9_]{0,62}\.)?[A-Za-z_][A-Za-z0-9_]{0,62}$`)
+	origin     = regexp.MustCompile(`^(\*|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+/?)$`)
+)
+
+func (c *Config) validate() error {
+	const day = 24 * time.Hour
+	tuning, limits := c.Tuning, c.Limits
+	faults := []error{
+		matches("database.schema", c.Database.Schema, schemaName, "a name of letters, digits and _"),
+		matches("database.table", c.Database.Table, tableName, "name or schema.name, of letters, digits and _"),
+		within("tuning.pollingInterval", tuning.PollingInterval.Duration, time.Millisecond, time.Minute),
+		// A relay must get to read an entry before retention takes it.
+		within("tuning.retention", tuning.Retention.Duration, max(time.Second, 2*tuning.PollingInterval.Duration), 3650*day),
+		within("tuning.lateCommitWindow", tuning.LateCommitWindow.Duration, time.Millisecond, day),
+		within("drain.window", c.Drain.Window.Duration, 0, time.Hour),
+		within("limits.connections", limits.Connections, 1, 10_000_000),
+		within("limits.subscriptions", limits.Subscriptions, 1, 1_000_000),
+		within("limits.commandsPerSecond", limits.CommandsPerSecond, 1, 1_000_000),
+		within("limits.commandBytes", limits.CommandBytes, 1<<10, 64<<20),
+		within("limits.payloadBytes", limits.PayloadBytes, 1<<10, 256<<20),
+		within("limits.backlogBytes", limits.BacklogBytes, 1<<10, 1<<30),
+		within("limits.totalBacklogBytes", limits.TotalBacklogBytes, limits.BacklogBytes, 1<<40),
+		within("limits.replayMessages", limits.ReplayMessages, 1, 1_000_000_000),
+		within("limits.appCalls", limits.AppCalls, 1, 10_000),
+	}
+	for _, allowed := range c.Auth.AllowedOrigins {
+		faults = append(faults, matches("auth.allowedOrigins", allowed, origin, "origins such as https://app.example.com"))
+	}
+	if c.Auth.Webhook != nil {
+		faults = append(faults, httpURL("auth.webhook.url", c.Auth.Webhook.URL))
+	}
+	if c.Rails != nil && c.Rails.RPCURL != "" {
+		faults = append(faults, httpURL("rails.rpcURL", c.Rails.RPCURL))
+	}
+	return cmp.Or(faults...)
+}
+
+func matches(field, value string, pattern *regexp.Regexp, wanted string) error {
+	if !pattern.MatchString(value) {
+		return fmt.Errorf("%s must be %s, not %q", field, wanted, value)
+	}
+	return nil
+}
+
+func within[T cmp.Ordered](field string, value, lowest, highest T) error {
+	if value < lowest || value > highest {
+		return fmt.Errorf("%s must be between %v and %v, not %v", field, lowest, highest, value)
+	}
+	return nil
+}
+
+// httpURL does not quote the value, which may hold a password.
+func httpURL(field, value string) error {
+	parsed, err := url.Parse(value)
+	if err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		return fmt.Errorf("%s must be an http:// or https:// URL", field)
+	}
+	return nil
+}

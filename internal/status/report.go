@@ -1,0 +1,99 @@
+// Package status is what a relay says about itself at /status, and why a command failed.
+// The operator reads relays of other versions, so fields are only ever added.
+package status
+
+import "time"
+
+// Report is the body of /status.
+type Report struct {
+	Version string `json:"version"`
+	Replica string `json:"replica"`
+	// Ready is what /readyz answers: true from the first good poll until the drain.
+	Ready    bool `json:"ready"`
+	Draining bool `json:"draining"`
+	// Problem is why polling fails, and absent while it works.
+	Problem *Problem `json:"problem,omitempty"`
+
+	Connections   int `json:"connections"`
+	Subscriptions int `json:"subscriptions"`
+	// Deliveries counts the messages handed to connections since the relay started.
+	Deliveries int64 `json:"deliveries"`
+	// Position is how far the relay has followed the log.
+	Position int64 `json:"position"`
+	// LagSeconds is the time since the relay last had everything that was committed.
+	LagSeconds float64 `json:"lagSeconds"`
+	// Undeliverable counts rows by cause since the relay started.
+	Undeliverable map[string]Undeliverable `json:"undeliverable,omitempty"`
+
+	Config Config `json:"config"`
+	Log    Log    `json:"log"`
+}
+
+// Undeliverable describes the rows that failed for one cause.
+type Undeliverable struct {
+	Count  int64     `json:"count"`
+	LastID int64     `json:"lastId"`
+	LastAt time.Time `json:"lastAt"`
+}
+
+// Config tells which settings are in force.
+type Config struct {
+	// Digest is config.Digest of the file in force.
+	Digest string `json:"digest"`
+	// Revision is TIDEWIRE_REVISION as it stood at the last read, good or bad.
+	Revision string `json:"revision,omitempty"`
+	// Error is why the last read was refused; the settings before it stay in force.
+	Error string `json:"error,omitempty"`
+
+	PollingInterval  string `json:"pollingInterval"`
+	Retention        string `json:"retention"`
+	LateCommitWindow string `json:"lateCommitWindow"`
+}
+
+// Log is the state that all relays share, as last read from the database.
+type Log struct {
+	Head int64 `json:"head"`
+	// OpenGaps counts the id ranges in which a row may yet commit.
+	OpenGaps         int64   `json:"openGaps"`
+	OldestGapSeconds float64 `json:"oldestGapSeconds"`
+	// Publishers have held an id for longer than lateCommitWindow.
+	Publishers []Publisher `json:"publishers,omitempty"`
+	Consumers  []Consumer  `json:"consumers,omitempty"`
+	// Relays have been alive in the last few seconds.
+	Relays []Relay `json:"relays,omitempty"`
+	// UpkeepError is why trimming fails, and empty while it works.
+	UpkeepError string `json:"upkeepError,omitempty"`
+}
+
+// Publisher is an open transaction that has drawn a message id.
+type Publisher struct {
+	// PID is 0 for a prepared transaction.
+	PID         int    `json:"pid"`
+	Prepared    string `json:"prepared,omitempty"`
+	User        string `json:"user,omitempty"`
+	Application string `json:"application,omitempty"`
+	// OpenSeconds is at least how long it has held the id.
+	OpenSeconds float64 `json:"openSeconds"`
+}
+
+// Consumer is a named cursor.
+type Consumer struct {
+	Name     string `json:"name"`
+	Position int64  `json:"position"`
+	// Behind counts the log positions after the cursor.
+	Behind int64 `json:"behind"`
+	// LagSeconds is the age of the oldest message after the cursor.
+	LagSeconds float64 `json:"lagSeconds"`
+	// HoldsRetention is true while expired messages are kept for this consumer.
+	HoldsRetention bool `json:"holdsRetention"`
+	// Valid is false once the cursor no longer belongs to the log.
+	Valid bool `json:"valid"`
+}
+
+// Relay is one replica, as it last described itself in the database.
+type Relay struct {
+	Replica     string `json:"replica"`
+	Version     string `json:"version"`
+	Connections int    `json:"connections"`
+	Draining    bool   `json:"draining"`
+}
