@@ -1,0 +1,37 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - durationcheck
+    - errorlint
+    - ginkgolinter
+    - misspell
+    - nolintlint
+    - unconvert
+    - usestdlibvars
+  disable:
+    - govet # `make lint` runs go vet itself
+  settings:
+    staticcheck:
+      dot-import-whitelist:
+        - github.com/onsi/ginkgo/v2
+        - github.com/onsi/gomega
+        - github.com/onsi/gomega/gbytes
+        - github.com/onsi/gomega/gexec
+        - github.com/onsi/gomega/gstruct
+  exclusions:
+    presets: [comments, std-error-handling]
+    paths: [node_modules]
+    rules:
+      - path: ^test/|_test\.go$
+        linters: [bodyclose, errcheck]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,43 @@
+VERSION ?= $(shell cat VERSION)
+export VERSION
+
+# Most specs wait on PostgreSQL or on pods, so more processes than cores pay off.
+PROCS ?= 4
+GINKGO = go tool ginkgo --procs=$(PROCS) --keep-going
+
+.PHONY: help demo test test-e2e bench lint dist generate verify go
+
+help: ## List these targets
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: go ## Run Tidewire on a local Kubernetes, with a page to try it; Ctrl-C stops it
+	@hack/demo.sh
+
+test: go ## Run every test that needs no cluster; ARGS go to Ginkgo
+	@hack/tools.sh postgres kubernetes npm browser peers
+	$(GINKGO) --race --skip-package=test/e2e $(ARGS) ./...
+
+test-e2e: go ## Run the tests that need a cluster; ARGS go to Ginkgo
+	@hack/e2e.sh $(GINKGO) $(ARGS) ./test/e2e
+
+bench: go ## Measure fan-out; ARGS go to test/bench
+	@hack/tools.sh postgres-18
+	go run ./test/bench $(ARGS)
+
+lint: go ## Run go vet, golangci-lint and ShellCheck
+	@hack/tools.sh lint
+	go vet ./...
+	.tools/lint/bin/golangci-lint run
+	.tools/lint/bin/shellcheck --external-sources --source-path=SCRIPTDIR $$(git ls-files '*.sh' .ci/run)
+
+dist: go ## Write the image, install.yaml, the chart and the binaries to dist/
+	@hack/dist.sh
+
+generate: go ## Regenerate the CRD, RBAC, deep copies and API reference
+	hack/generate.sh
+
+verify: go ## Fail if go.mod or a generated file is out of date
+	@hack/verify.sh
+
+go:
+	@command -v go >/dev/null || { echo "error: go is missing: see https://go.dev/dl" >&2; exit 1; }

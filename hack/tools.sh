@@ -1,0 +1,103 @@
+#!/usr/bin/env bash
+# Installs the programs that the demo and the tests run, pinned, into .tools.
+#
+#   hack/tools.sh GROUP...
+#
+#   postgres     PostgreSQL 15 and 18 (or one: postgres-15, postgres-18)
+#   kubernetes   the control plane, kubectl and Helm
+#   node         what the local cluster needs beyond that to run pods
+#   lint         golangci-lint and ShellCheck
+#   npm          the JavaScript clients and examples, into their own node_modules
+#   browser      Chromium, system-wide
+#   peers        nginx, PgBouncer, Action Cable and Puma, system-wide
+source "$(dirname "$0")/lib.sh"
+
+# once DIR PINS COMMAND...: runs COMMAND unless it has already filled DIR for these PINS.
+once() {
+  local stamp=$1/.installed pins=$2
+  [[ -f $stamp && $(<"$stamp") == "$pins" ]] && return
+  say "Installing ${1#"$ROOT"/}"
+  rm -rf "$1"
+  "${@:3}"
+  echo "$pins" >"$stamp"
+}
+
+# conda NAME PACKAGE=VERSION...
+conda() { once "$TOOLS/$1" "${*:2}" conda_create "$TOOLS/$1" "${@:2}"; }
+
+conda_create() {
+  need micromamba "see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
+  MAMBA_ROOT_PREFIX=$TOOLS/mamba micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@" >&2
+}
+
+# unpack_debs DIR PACKAGE...: unpacks, since installing containerd would start it as a service.
+# Debian serves one version of each package per release, so the release is the pin.
+unpack_debs() {
+  need apt-get "the local cluster needs Debian or Ubuntu; CONTRIBUTING.md shows how to use a cluster of your own"
+  local apt=(apt-get -qq -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1/cache" -o "APT::Sandbox::User=$(id -un)")
+  mkdir -p "$1"/{lists/partial,cache}
+  "${apt[@]}" update
+  (cd "$1/cache" && "${apt[@]}" download "${@:2}")
+  for deb in "$1"/cache/*.deb; do dpkg --extract "$deb" "$1"; done
+  rm -rf "$1"/{lists,cache}
+}
+
+# system PACKAGE CHECK...: notes PACKAGE as missing unless CHECK succeeds.
+missing=()
+system() { PATH=$PATH:/usr/sbin "${@:2}" &>/dev/null || missing+=("$1"); }
+
+install_missing() {
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+    die "missing: ${missing[*]}. On Debian: sudo apt-get install --no-install-recommends ${missing[*]}"
+  fi
+  say "Installing ${missing[*]} from Debian"
+  local apt=(apt-get -qq -o DPkg::Lock::Timeout=600)
+  "${apt[@]}" update
+  DEBIAN_FRONTEND=noninteractive "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >"$TOOLS/apt.log"
+}
+
+npm_packages() {
+  need npm "install Node.js 20 or later, from https://nodejs.org"
+  for lock in "$ROOT"/{test/clients,examples/*}/package-lock.json; do
+    [[ -f $lock ]] || continue
+    once "${lock%/*}/node_modules" "$(sha256sum <"$lock")" npm ci --prefix "${lock%/*}" --no-audit --no-fund --loglevel=error
+  done
+}
+
+group() {
+  case $1 in
+  postgres)
+    group postgres-15
+    group postgres-18
+    ;;
+  postgres-15) conda "$1" postgresql=15.18 ;;
+  postgres-18) conda "$1" postgresql=18.6 ;;
+  kubernetes) conda "$1" kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 ;;
+  node)
+    conda "$1" kubernetes-node=1.34.3 runc=1.4.1 cni-plugins=1.3.0 coredns=1.8.4
+    local debs=(containerd iptables libip4tc2 libip6tc2 libxtables12 libnftnl11 libmnl0 libnetfilter-conntrack3 libnfnetlink0)
+    once "$TOOLS/debian" "${debs[*]}" unpack_debs "$TOOLS/debian" "${debs[@]}"
+    system iproute2 command -v ip
+    system openssl command -v openssl
+    ;;
+  lint) conda "$1" golangci-lint=2.12.2 shellcheck=0.11.0 ;;
+  npm) npm_packages ;;
+  browser) system chromium command -v chromium ;;
+  peers)
+    system nginx command -v nginx
+    system pgbouncer command -v pgbouncer
+    system puma command -v puma
+    system ruby-actioncable ruby -e 'gem "actioncable"'
+    ;;
+  *) die "unknown group '$1'; the top of $0 lists them" ;;
+  esac
+}
+
+(($#)) || die "usage: $0 GROUP..."
+need flock "install util-linux"
+mkdir -p "$TOOLS"
+exec 9>"$TOOLS/lock"
+flock 9
+for name; do group "$name"; done
+install_missing
