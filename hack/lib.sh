@@ -5,6 +5,7 @@ set -euo pipefail
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TOOLS=$(realpath -m "$ROOT/.tools")
 VERSION=${VERSION:-$(<"$ROOT/VERSION")}
+IMAGE=${IMAGE:-localhost/tidewire}
 
 say() { echo "==> $*" >&2; }
 
@@ -15,3 +16,11 @@ die() {
 
 # need COMMAND HOW_TO_GET_IT
 need() { command -v "$1" >/dev/null || die "$1 is missing: $2"; }
+
+# Everything that ships or is linted is compiled with the same flags, so that it is compiled once.
+static_build() { CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X github.com/tidewire/tidewire/internal/version.Version=$VERSION" "$@"; }
+
+export CLUSTER=${CLUSTER:-test}
+STATE=$ROOT/.run/$CLUSTER
+# Inside the node, .tools and the state are mounted at short paths that every user can enter.
+NODE_PATH=/run/node/bin:/run/tools/kubernetes/bin:/run/tools/node/bin:/run/tools/debian/usr/bin:/run/tools/postgres-18/bin:/usr/sbin:/usr/bin:/sbin:/bin
