@@ -22,6 +22,8 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tidewire/tidewire/test/support/browser"
+	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/proxy"
 	"github.com/tidewire/tidewire/test/support/relay"
@@ -261,4 +263,20 @@ func startSubscriber(subscription wire.Subscription) *wire.Subscriber {
 	subscriber := must(wire.Subscribe(soon(), subscription))
 	DeferCleanup(subscriber.Close)
 	return subscriber
+}
+
+// startNode runs the driver of the real npm clients.
+func startNode() *npm.Driver {
+	GinkgoHelper()
+	driver := must(npm.Start())
+	DeferCleanup(driver.Close)
+	return driver
+}
+
+// startChromium runs a headless browser.
+func startChromium() *browser.Browser {
+	GinkgoHelper()
+	chromium := must(browser.Launch(soon()))
+	DeferCleanup(chromium.Close)
+	return chromium
 }

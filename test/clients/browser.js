@@ -1,0 +1,49 @@
+// Runs Chromium for test/support/browser.
+import { build } from 'esbuild'
+import { chromium } from 'playwright-core'
+import { serve } from './rpc.js'
+
+/** @type {import('playwright-core').Browser} */
+let browser
+/** @type {{page: import('playwright-core').Page, errors: string[]}[]} */
+const tabs = []
+
+serve({
+  async launch({ executablePath }) {
+    browser = await chromium.launch({
+      executablePath,
+      args: [
+        '--disable-gpu',
+        '--disable-quic',
+        '--no-first-run',
+        '--disable-background-networking',
+        '--disable-component-update',
+        '--disable-sync',
+      ],
+    })
+  },
+  quit: () => browser?.close(),
+  async bundle({ source }) {
+    const { outputFiles } = await build({
+      stdin: { contents: source, resolveDir: import.meta.dirname },
+      bundle: true,
+      format: 'esm',
+      write: false,
+    })
+    return outputFiles[0].text
+  },
+  async open({ url }) {
+    const page = await browser.newPage()
+    const errors = []
+    page.setDefaultTimeout(60_000)
+    page.on('pageerror', (error) => errors.push(error.message))
+    page.on('console', (message) => message.type() === 'error' && errors.push(message.text()))
+    await page.goto(url)
+    return tabs.push({ page, errors }) - 1
+  },
+  errors: ({ tab }) => tabs[tab].errors,
+  page: ({ tab, method, args }) => tabs[tab].page[method](...(args ?? [])),
+  async screenshot({ tab, path }) {
+    await tabs[tab].page.screenshot({ path, fullPage: true })
+  },
+})
