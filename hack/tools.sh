@@ -8,6 +8,7 @@
 #   node         what the local cluster needs beyond that to run pods
 #   lint         golangci-lint and ShellCheck
 #   npm          the JavaScript clients and examples, into their own node_modules
+#   demo         the demo page's JavaScript, likewise
 #   browser      Chromium, system-wide
 #   peers        nginx, PgBouncer, Action Cable and Puma, system-wide
 source "$(dirname "$0")/lib.sh"
@@ -57,11 +58,12 @@ install_missing() {
   DEBIAN_FRONTEND=noninteractive "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >"$TOOLS/apt.log"
 }
 
+# npm_packages DIR...
 npm_packages() {
   need npm "install Node.js 20 or later, from https://nodejs.org"
-  for lock in "$ROOT"/{test/clients,examples/*}/package-lock.json; do
-    [[ -f $lock ]] || continue
-    once "${lock%/*}/node_modules" "$(sha256sum <"$lock")" npm ci --prefix "${lock%/*}" --no-audit --no-fund --loglevel=error
+  for dir; do
+    [[ -f $dir/package-lock.json ]] || continue
+    once "$dir/node_modules" "$(sha256sum <"$dir/package-lock.json")" npm ci --prefix "$dir" --no-audit --no-fund --loglevel=error
   done
 }
 
@@ -82,7 +84,8 @@ group() {
     system openssl command -v openssl
     ;;
   lint) conda "$1" golangci-lint=2.12.2 shellcheck=0.11.0 ;;
-  npm) npm_packages ;;
+  npm) npm_packages "$ROOT"/{test/clients,examples/*} ;;
+  demo) npm_packages "$ROOT/hack/demo" ;;
   browser) system chromium command -v chromium ;;
   peers)
     system nginx command -v nginx
