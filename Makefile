@@ -3,11 +3,11 @@ export VERSION
 
 # Most specs wait on PostgreSQL or on pods, so more processes than cores pay off.
 PROCS ?= 4
-GINKGO = go tool ginkgo --procs=$(PROCS) --race --keep-going
+GINKGO = go tool ginkgo --procs=$(PROCS) --keep-going
 
 # The image's flags, so that Kubernetes' libraries are compiled twice in all: like this, and for the race detector.
-lint generate verify: export CGO_ENABLED = 0
-lint generate verify: export GOFLAGS += -trimpath
+lint generate verify test-e2e: export CGO_ENABLED = 0
+lint generate verify test-e2e: export GOFLAGS += -trimpath
 
 .PHONY: help demo test test-e2e bench lint dist generate verify go
 
@@ -19,7 +19,7 @@ demo: go ## Run Tidewire on a local Kubernetes, with a page to try it; Ctrl-C st
 
 test: go ## Run every test that needs no cluster; ARGS go to Ginkgo
 	@hack/tools.sh postgres kubernetes npm browser peers
-	$(GINKGO) --skip-package=test/e2e $(ARGS) ./...
+	$(GINKGO) --race --skip-package=test/e2e $(ARGS) ./...
 
 test-e2e: go ## Run the tests that need a cluster; ARGS go to Ginkgo
 	@hack/e2e.sh $(GINKGO) $(ARGS)

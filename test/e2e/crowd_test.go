@@ -1,0 +1,183 @@
+package e2e_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tidewire/tidewire/test/support/ledger"
+	"github.com/tidewire/tidewire/test/support/npm"
+	"github.com/tidewire/tidewire/test/support/postgres"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+const (
+	crowdSize = 2000
+	// realClients of the crowd are the npm packages, with their own retry timing.
+	realClients = 80
+	// The messages are dealt over the rooms, so that two cores can carry the cluster and the crowd.
+	rooms           = 20
+	messageInterval = 10 * time.Millisecond
+)
+
+// crowd is many resuming clients, half of each protocol, and a publisher of numbered messages.
+type crowd struct {
+	app     *app
+	members []member
+	// cables are the light Action Cable clients. Their retry is fixed, so their reconnects show the relay's pace.
+	cables []*wire.Subscriber
+	sent   [rooms]int
+}
+
+type member struct {
+	kind      string
+	room      int
+	connected func() bool
+	received  func() *ledger.Ledger
+	// trouble is what a faultless resume never brings.
+	trouble func() []string
+}
+
+func roomName(room int) string { return "room/" + strconv.Itoa(room) }
+
+func gatherCrowd(a *app) *crowd {
+	GinkgoHelper()
+	c := &crowd{app: a}
+	url, node := a.serviceURL(), startNode()
+	for i := range realClients {
+		c.addReal(node, []npm.Kind{npm.AnyCableExtended, npm.Transmit}[i/rooms%2], url, i%rooms)
+	}
+
+	// One by one, each would wait a poll for its confirmation.
+	subscribers := make([]*wire.Subscriber, crowdSize-realClients)
+	var group errgroup.Group
+	group.SetLimit(50)
+	for i := range subscribers {
+		room, book := i%rooms, new(ledger.Ledger)
+		subscription := wire.Subscription{
+			Protocol: wire.Transmit, URL: url, Channels: []string{roomName(room)},
+			OnMessage: func(_ string, payload []byte) { book.RecordPayload(payload) },
+		}
+		if i < len(subscribers)/2 {
+			subscription.Protocol, subscription.Channels = wire.Extended, []string{wire.Public(roomName(room))}
+			subscription.RetryDelay = time.Second
+		}
+		group.Go(func() (err error) {
+			subscribers[i], err = wire.Subscribe(soon(), subscription)
+			return err
+		})
+		c.members = append(c.members, member{
+			kind: string(subscription.Protocol), room: room,
+			connected: func() bool { return subscribers[i].Connected() },
+			received:  func() *ledger.Ledger { return book },
+			trouble: func() []string {
+				if err := subscribers[i].Err(); err != nil {
+					return []string{err.Error()}
+				}
+				return subscribers[i].Notices()
+			},
+		})
+	}
+	Expect(group.Wait()).To(Succeed())
+	DeferCleanup(func() {
+		for _, subscriber := range subscribers {
+			subscriber.Close()
+		}
+	})
+	c.cables = subscribers[:len(subscribers)/2]
+	return c
+}
+
+func (c *crowd) addReal(node *npm.Driver, kind npm.Kind, url string, room int) {
+	GinkgoHelper()
+	client, subscription := subscribe(node, kind, url, roomName(room))
+	c.members = append(c.members, member{
+		kind: "npm " + string(kind), room: room,
+		connected: func() bool { return client.Connected() && subscription.Connected() },
+		received: func() *ledger.Ledger {
+			var book ledger.Ledger
+			for _, message := range subscription.Messages() {
+				book.RecordPayload([]byte(message))
+			}
+			return &book
+		},
+		trouble: func() []string {
+			return slices.DeleteFunc(append(client.EventNames(), subscription.EventNames()...), func(name string) bool {
+				return !slices.Contains([]string{"closed", "rejected", "history_not_found"}, name)
+			})
+		},
+	})
+}
+
+// endure publishes all through a disruption, and expects every client to come out with every message.
+func (c *crowd) endure(disruption func()) {
+	GinkgoHelper()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	published := make(chan error, 1)
+	go func() { published <- c.publish(ctx) }()
+
+	disruption()
+	Eventually(c.absent).Should(BeEmpty())
+	stop()
+	Expect(<-published).To(Succeed())
+
+	Eventually(c.faults).Should(BeEmpty())
+	Consistently(c.faults).Should(BeEmpty())
+	Expect(c.absent()).To(BeEmpty())
+	AddReportEntry("delivered", fmt.Sprintf("%d messages so far to each of %d clients", c.sent[0], len(c.members)))
+}
+
+// publish keeps to a schedule, so that a stall does not lower its rate.
+func (c *crowd) publish(ctx context.Context) error {
+	for due, room := time.Now(), 0; ctx.Err() == nil; due, room = due.Add(messageInterval), (room+1)%rooms {
+		time.Sleep(time.Until(due))
+		c.sent[room]++
+		if _, err := postgres.Insert(context.Background(), c.app.Pool, roomName(room), ledger.Payload(c.sent[room], 0)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// absent counts the clients that are not connected, by kind. It ends the wait if one never will be.
+func (c *crowd) absent() (map[string]int, error) {
+	counts := map[string]int{}
+	for _, m := range c.members {
+		if trouble := m.trouble(); len(trouble) > 0 {
+			return nil, StopTrying(fmt.Sprintf("a client (%s) reports %q", m.kind, trouble))
+		}
+		if !m.connected() {
+			counts[m.kind]++
+		}
+	}
+	return counts, nil
+}
+
+// faults counts the clients that lost, repeated or reordered a message, by kind and tally.
+func (c *crowd) faults() map[string]int {
+	counts := map[string]int{}
+	for _, m := range c.members {
+		if tally := m.received().Tally(c.sent[m.room]); tally != (ledger.Tally{}) {
+			counts[fmt.Sprintf("%s %+v", m.kind, tally)]++
+		}
+	}
+	return counts
+}
+
+// reconnectsSince has the time of each light Action Cable client's first reconnect after start.
+func (c *crowd) reconnectsSince(start time.Time) (times []time.Time) {
+	for _, cable := range c.cables {
+		reconnects := cable.Reconnects()
+		if i := slices.IndexFunc(reconnects, start.Before); i >= 0 {
+			times = append(times, reconnects[i])
+		}
+	}
+	return times
+}

@@ -1,0 +1,132 @@
+package e2e_test
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/test/support/browser"
+	"github.com/tidewire/tidewire/test/support/process"
+)
+
+// The clone has what is committed, and runs a cluster of its own.
+var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPriority(1), func() {
+	var (
+		clone    string
+		demo     *process.Process
+		windows  [2]*browser.Page
+		panes    = []string{"#cable", "#transmit"}
+		printed  = func(pattern string) string { return regexp.MustCompile(pattern).FindStringSubmatch(demo.Stdout())[1] }
+		replicas = func(page *browser.Page) (names []string) {
+			for _, pane := range panes {
+				names = append(names, must(page.Text(soon(), pane+".connected .replica")))
+			}
+			return names
+		}
+		count = func(page *browser.Page, selector string) int {
+			return must(strconv.Atoi(strings.ReplaceAll(must(page.Text(soon(), selector)), ",", "")))
+		}
+	)
+
+	// shell runs a command as the user would, after pasting the line that the demo printed.
+	shell := func(command string) string {
+		GinkgoHelper()
+		return run(exec.Command("bash", "-c", printed(`(export KUBECONFIG=.*)`)+"\n"+command))
+	}
+
+	// interrupt is Ctrl-C, which reaches the whole foreground process group.
+	interrupt := func() {
+		select {
+		case <-demo.Exited():
+		default:
+			Expect(syscall.Kill(-demo.PID(), syscall.SIGINT)).To(Succeed())
+			must(demo.Wait(soon()))
+		}
+	}
+
+	BeforeAll(func() {
+		clone = filepath.Join(GinkgoT().TempDir(), "tidewire")
+		run(exec.Command("git", "clone", "--quiet", "file://"+process.InCheckout(), clone))
+		// Nothing can be downloaded from the node's network.
+		for _, installed := range []string{".tools", "hack/demo/node_modules"} {
+			Expect(os.Symlink(process.InCheckout(installed), filepath.Join(clone, installed))).To(Succeed())
+		}
+
+		cmd := exec.Command("make", "--directory", clone, "demo")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
+		demo = must(process.Start(cmd))
+		DeferCleanup(interrupt)
+		Eventually(func() string {
+			Expect(demo.Exited()).NotTo(BeClosed(), demo.Stdout()+demo.Stderr())
+			return demo.Stdout()
+		}).WithTimeout(10 * time.Minute).Should(ContainSubstring("Ctrl-C"))
+
+		chromium := startChromium()
+		for i := range windows {
+			windows[i] = must(chromium.Open(soon(), printed(`Page: +(\S+)`)))
+			for _, pane := range panes {
+				must(windows[i].Text(soon(), pane+" .received.nonzero"))
+			}
+		}
+	})
+
+	It("shows a message from one window in another, served by different replicas", func() {
+		pods := strings.Fields(shell("kubectl get pods --output=jsonpath={.items[*].metadata.name}"))
+		first, second := replicas(windows[0]), replicas(windows[1])
+		Expect(append(first, second...)).To(HaveEach(BeElementOf(pods)))
+		Expect(first[0]).NotTo(BeElementOf(first[1], second[0]))
+		Expect(first[1]).NotTo(Equal(second[1]))
+
+		const text = "Hello from <b>another</b> window"
+		Expect(windows[1].Fill(soon(), "#cable input", text)).To(Succeed())
+		Expect(windows[1].Press(soon(), "#cable input", "Enter")).To(Succeed())
+		for _, pane := range panes {
+			Eventually(textOf(windows[0], pane+" .messages")).Should(Equal(text))
+		}
+		Expect(windows[0].Errors(soon())).To(BeEmpty())
+	})
+
+	It("serves the console", func() {
+		response := must(http.Get(printed(`Console: +(\S+)`)))
+		defer response.Body.Close()
+		Expect(response).To(HaveHTTPStatus(http.StatusOK))
+		Expect(io.ReadAll(response.Body)).To(ContainSubstring("<title>"))
+	})
+
+	It("keeps its token stream whole through the rollout restart that it suggests", func() {
+		page, old := windows[0], append(replicas(windows[0]), replicas(windows[1])...)
+		shell(printed(`(kubectl rollout .*)`))
+		Eventually(replicas).WithArguments(page).ShouldNot(ContainElement(BeElementOf(old)))
+
+		for _, pane := range panes {
+			Eventually(count).WithArguments(page, pane+" .received").Should(BeNumerically(">", count(page, pane+" .received")+20))
+			Expect(count(page, pane+" .reconnects")).To(BeNumerically(">", 0))
+			Expect(count(page, pane+" .lost")).To(BeZero())
+			Expect(count(page, pane+" .duplicated")).To(BeZero())
+		}
+		Expect(page.Screenshot(soon(), process.InCheckout(".run", "demo.png"))).To(Succeed())
+	})
+
+	It("stops everything on Ctrl-C", func() {
+		state := filepath.Join(clone, ".run", "demo")
+		node := "/proc/" + strings.TrimSpace(string(must(os.ReadFile(filepath.Join(state, "pid")))))
+		cgroups := strings.Fields(string(must(os.ReadFile(filepath.Join(state, "cgroups")))))
+
+		interrupt()
+
+		Eventually(node).ShouldNot(BeADirectory())
+		Expect(cgroups).To(HaveEach(Not(BeADirectory())))
+		Expect(net.Dial("tcp", printed(`Page: +http://(\S+)`))).Error().To(MatchError(syscall.ECONNREFUSED))
+	})
+})
