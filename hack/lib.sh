@@ -1,6 +1,8 @@
 # shellcheck shell=bash disable=SC2034
 # Sourced by every script in hack/.
 set -euo pipefail
+# PostgreSQL and the image's programs run as other users.
+umask 022
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TOOLS=$(realpath -m "$ROOT/.tools")

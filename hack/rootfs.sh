@@ -6,7 +6,6 @@ source "$(dirname "$0")/lib.sh"
 dir=$(realpath -m "$1")
 cd "$ROOT"
 
-umask 022
 mkdir -p "$dir/etc/ssl/certs"
 GOOS=linux static_build -o "$dir/" ./cmd/tidewire ./cmd/tidewire-operator
 GOOS='' GOARCH='' CGO_ENABLED=0 go run -trimpath ./hack/cacerts >"$dir/etc/ssl/certs/ca-certificates.crt"

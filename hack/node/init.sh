@@ -61,7 +61,6 @@ create_network() {
   for name in ip{,6}tables{,-save,-restore}; do ln -s /run/config/iptables.sh "bin/$name"; done
 }
 
-umask 022
 hostname node
 isolate_files
 isolate_sysctls

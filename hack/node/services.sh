@@ -5,13 +5,17 @@ NODE_IP=10.244.0.1
 SERVICE_RANGE=10.96.0.0/16
 
 # run NAME COMMAND...
-run() { "${@:2}" &>"log/$1.log" & }
+declare -A pids
+run() {
+  "${@:2}" &>"log/$1.log" &
+  pids[$1]=$!
+}
 
-# await NAME COMMAND...: NAME's log explains a timeout.
+# await NAME COMMAND...: retries COMMAND while NAME runs.
 await() {
   local deadline=$((SECONDS + 180))
   until "${@:2}" &>/dev/null; do
-    ((SECONDS < deadline)) || die "$1 is not ready: $(tail -n 10 "log/$1.log")"
+    [[ -d /proc/${pids[$1]} && $SECONDS -lt $deadline ]] || die "$1 is not ready: $(tail -n 10 "log/$1.log")"
     sleep 0.3
   done
 }
@@ -58,7 +62,7 @@ create_credentials() (
 postgres_server() {
   local as_nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
   install -d -o 65534 /var/lib/postgres
-  cd /var/lib/postgres
+  cd /var/lib/postgres || exit
   sed -E 's|.*:(\w+)@.*|\1|' /run/node/database-url >password
   "${as_nobody[@]}" initdb --pgdata data --username postgres --pwfile password --auth scram-sha-256 --encoding UTF8 --no-locale --no-sync
   rm password
