@@ -18,6 +18,8 @@ type Report struct {
 	Subscriptions int `json:"subscriptions"`
 	// Deliveries counts the messages handed to connections since the relay started.
 	Deliveries int64 `json:"deliveries"`
+	// BacklogBytes is what waits for slow readers.
+	BacklogBytes int64 `json:"backlogBytes"`
 	// Position is how far the relay has followed the log.
 	Position int64 `json:"position"`
 	// LagSeconds is the time since the relay last had everything that was committed.

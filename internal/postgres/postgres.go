@@ -1,0 +1,126 @@
+// Package postgres connects to the database and explains its errors.
+package postgres
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+const connectTimeout = 4 * time.Second
+
+// frameworkParameters configure an app's own driver. The server would refuse them.
+var frameworkParameters = []string{
+	"pool", "max_connections", "min_connections", "checkout_timeout", "reaping_frequency", "idle_timeout", "timeout",
+	"encoding", "prepared_statements", "statement_limit", "advisory_locks", "pgbouncer", "connection_limit",
+}
+
+// DB is a pool of connections whose URL can change while it is in use.
+type DB struct {
+	size int32
+	pool atomic.Pointer[pgxpool.Pool]
+}
+
+// Open checks the URL, and connects on first use.
+func Open(url string, size int32) (*DB, error) {
+	pool, err := newPool(url, size)
+	if err != nil {
+		return nil, err
+	}
+	db := &DB{size: size}
+	db.pool.Store(pool)
+	return db, nil
+}
+
+func newPool(url string, size int32) (*pgxpool.Pool, error) {
+	settings, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	settings.MaxConns = size
+	settings.MaxConnIdleTime = time.Minute
+	conn := settings.ConnConfig
+	// Named statements do not survive PgBouncer's transaction mode.
+	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	if conn.ConnectTimeout == 0 {
+		conn.ConnectTimeout = connectTimeout
+	}
+	// Of several hosts in a URL, only the primary will do.
+	if conn.ValidateConnect == nil {
+		conn.ValidateConnect = requirePrimary
+	}
+	for _, name := range frameworkParameters {
+		delete(conn.RuntimeParams, name)
+	}
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	if conn.RuntimeParams["application_name"] == "" {
+		conn.RuntimeParams["application_name"] = "tidewire"
+	}
+	return pgxpool.NewWithConfig(context.Background(), settings)
+}
+
+func requirePrimary(_ context.Context, conn *pgconn.PgConn) error {
+	if conn.ParameterStatus("in_hot_standby") == "on" {
+		return errReadOnly
+	}
+	return nil
+}
+
+// parseURL quotes nothing from a malformed URL, since any part of one may be the password.
+func parseURL(url string) (*pgxpool.Config, error) {
+	const example = "postgres://user:password@host:5432/database"
+	if url == "" {
+		return nil, status.Problemf(status.InvalidDatabaseURL, "%s is not set: give a URL such as %s", config.DatabaseURLVar, example)
+	}
+	settings, err := pgxpool.ParseConfig(url)
+	if file, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, status.Problemf(status.InvalidDatabaseURL, "%s names a file that cannot be read: %v", config.DatabaseURLVar, file)
+	}
+	scheme, _, isURL := strings.Cut(url, "://")
+	foreign := isURL && scheme != "postgres" && scheme != "postgresql" && !strings.Contains(scheme, "=")
+	if err != nil || foreign || strings.Contains(settings.ConnConfig.Database+settings.ConnConfig.Host, "@") {
+		return nil, status.Problemf(status.InvalidDatabaseURL,
+			"%s is not a PostgreSQL URL such as %s: check its scheme, port and options, and percent-encode @ / ? # %% in the password",
+			config.DatabaseURLVar, example)
+	}
+	return settings, nil
+}
+
+// Switch moves to a new URL. Calls under way finish on the old one.
+func (db *DB) Switch(url string) error {
+	pool, err := newPool(url, db.size)
+	if err != nil {
+		return err
+	}
+	go db.pool.Swap(pool).Close()
+	return nil
+}
+
+// Pool is the pool in force.
+func (db *DB) Pool() *pgxpool.Pool { return db.pool.Load() }
+
+// Close waits for calls under way.
+func (db *DB) Close() { db.Pool().Close() }
+
+// Transact runs one statement at READ COMMITTED, whatever the database's default, and scans its one row.
+// It is sent whole with its COMMIT, so a frozen client holds no lock.
+func (db *DB) Transact(ctx context.Context, sql string, args []any, into ...any) error {
+	batch := &pgx.Batch{}
+	batch.Queue("begin isolation level read committed")
+	statement := batch.Queue(sql, args...)
+	if len(into) > 0 {
+		statement.QueryRow(func(row pgx.Row) error { return row.Scan(into...) })
+	}
+	batch.Queue("commit")
+	return db.Pool().SendBatch(ctx, batch).Close()
+}

@@ -1,0 +1,92 @@
+-- What every user of the log shares.
+
+create or replace function @schema@.channel_hash(channel bytea) returns bigint
+language sql immutable as $$
+  select ('x' || encode(substr(sha256(channel), 1, 8), 'hex'))::bit(64)::bigint
+$$;
+
+-- Lets one appender in at a time. Publishers never take this lock.
+create or replace function @schema@.lock_log() returns void
+language plpgsql as $$
+begin
+  -- A standby cannot see the primary's open transactions, so it can prove nothing.
+  if current_setting('transaction_read_only')::boolean then
+    raise read_only_sql_transaction using message = 'the server is read-only';
+  end if;
+  perform pg_advisory_xact_lock('@schema@.log'::regclass::oid::integer, 1);
+end $$;
+
+-- Starts an append: its entries take the positions after head. The caller holds the lock.
+create or replace function @schema@.begin_append(
+  out head bigint, out anchor bigint, out epoch bigint, out appended_at timestamptz)
+language plpgsql as $$
+begin
+  -- Clients are about to be given these positions, so a crash must not take them back.
+  if current_setting('synchronous_commit') = 'off' then
+    perform set_config('synchronous_commit', 'on', true);
+  end if;
+  select l.position, coalesce(l.anchor, l.position), l.appended_at into head, anchor, appended_at
+  from @schema@.log l order by l.position desc limit 1;
+  head := coalesce(head, 0);
+  epoch := hashtextextended(gen_random_uuid()::text, 0);
+  appended_at := greatest(appended_at, clock_timestamp());
+end $$;
+
+create or replace function @schema@.append_controls(kinds text[], addresses bytea[], bodies bytea[]) returns void
+language plpgsql @by_index@ as $$
+begin
+  perform @schema@.lock_log();
+  insert into @schema@.log (position, epoch, appended_at, anchor, kind, address, body)
+  select a.head + c.n, a.epoch, a.appended_at, a.anchor, c.kind, c.address, c.body
+  from @schema@.begin_append() a, unnest(kinds, addresses, bodies) with ordinality c (kind, address, body, n);
+end $$;
+
+-- The entry that carries the cursor for the last entry at or before a position.
+create or replace function @schema@.anchor_at(at bigint) returns setof @schema@.log
+language sql stable as $$
+  select * from @schema@.log where position = (
+    select coalesce(anchor, position) from @schema@.log where position <= at order by position desc limit 1)
+$$;
+
+-- Everything after this position is still there.
+create or replace function @schema@.oldest_position() returns bigint
+language sql stable as $$
+  select greatest((select min(position) from @schema@.log), (select max(position) from @schema@.origin))
+$$;
+
+create or replace function @schema@.is_valid_cursor(at bigint, token bigint) returns boolean
+language sql stable as $$
+  select exists (select from @schema@.log where position = at and epoch = token)
+    and at >= (select max(position) from @schema@.origin)
+$$;
+
+create or replace function @schema@.require_cursor(at bigint, token bigint) returns void
+language plpgsql stable as $$
+begin
+  if not @schema@.is_valid_cursor(at, token) then
+    raise sqlstate 'TW002' using message = format('position %s is no longer part of the log', at);
+  end if;
+end $$;
+
+-- The last position appended before a time, or null. Times rise with positions, so bisecting needs no index.
+create or replace function @schema@.position_before(moment timestamptz) returns bigint
+language plpgsql stable as $$
+declare
+  low bigint := (select min(position) from @schema@.log);
+  high bigint := (select max(position) from @schema@.log);
+  middle bigint := low; -- the usual answer is that nothing is that old
+  probe record;
+  answer bigint;
+begin
+  while low <= high loop
+    select position, appended_at into probe from @schema@.log where position >= middle order by position limit 1;
+    if probe.appended_at < moment then
+      answer := probe.position;
+      low := probe.position + 1;
+    else
+      high := middle - 1;
+    end if;
+    middle := (low + high) / 2;
+  end loop;
+  return answer;
+end $$;

@@ -1,0 +1,193 @@
+-- Turns the messages table into a log. docs/architecture.md says why no late commit is lost.
+
+create or replace function @schema@.ids_between(after bigint, upto bigint) returns int8multirange
+language sql immutable as $$
+  select int8multirange(int8range(after, upto, '(]'))
+$$;
+
+-- Which table and sequence number the messages, and the last id drawn.
+create or replace function @schema@.numbering(out source oid[], out sequence regclass, out drawn bigint)
+language plpgsql as $$
+declare
+  orderly boolean;
+begin
+  sequence := pg_get_serial_sequence(@messages_name@, 'id');
+  select seqcache = 1 and seqincrement > 0 into orderly from pg_sequence where seqrelid = sequence;
+  if orderly is null then
+    raise sqlstate 'TW001' using message = format(
+      '%s.id owns no sequence: run ALTER SEQUENCE ... OWNED BY %1$s.id', @messages_name@);
+  elsif not orderly then
+    raise sqlstate 'TW001' using message = format(
+      'sequence %s hands out ids out of order, which would lose messages: run ALTER SEQUENCE %1$s CACHE 1 INCREMENT 1',
+      sequence);
+  end if;
+  source := array[@messages_name@::regclass::oid, sequence::oid, pg_relation_filenode(sequence)];
+  -- pg_sequence_last_value would take the very lock that marks a publisher.
+  execute format('select last_value - (not is_called)::integer from %s', sequence) into drawn;
+end $$;
+
+-- The transactions that have drawn an id: nextval keeps its lock until the transaction ends.
+create or replace function @schema@.publishers(sequence regclass)
+returns table (virtual_xid text, pid integer, xid xid8)
+language sql as $$
+  with locks as materialized (select * from pg_locks where granted)
+  select drawing.virtualtransaction, drawing.pid, (
+    -- A savepoint locks an xid of its own, and the oldest is the transaction's.
+    -- pg_locks gives 32 bits; the shifts take the signed distance from a known 64-bit xid.
+    select min(known + ((own.transactionid::text::bigint - known) << 32 >> 32))::text::xid8
+    from locks own, cast(pg_snapshot_xmax(pg_current_snapshot())::text as bigint) known
+    where own.virtualtransaction = drawing.virtualtransaction
+      and own.locktype = 'transactionid' and own.mode = 'ExclusiveLock')
+  from locks drawing
+  where drawing.relation = sequence and drawing.mode = 'RowExclusiveLock'
+    and drawing.database = (select oid from pg_database where datname = current_database())
+$$;
+
+-- Starts the log afresh at the rows now in the table, and makes every earlier cursor invalid.
+create or replace function @schema@.restart(source oid[], sequence regclass, drawn bigint)
+returns @schema@.checkpoints
+language plpgsql as $$
+declare
+  point @schema@.checkpoints := row(0, source, drawn, 0, '{}', drawn, '-infinity', null, '{}');
+  -- With no publisher open, no hole below the sequence can be filled, and the table need not be read.
+  settled bigint := case when exists (select from @schema@.publishers(sequence)) then 0 else drawn end;
+begin
+  select coalesce(max(id), settled), coalesce(range_agg(int8range(previous + 1, id)) filter (where id > previous + 1), '{}')
+  into point.high, point.gaps
+  from (select id::bigint, lag(id::bigint, 1, settled) over (order by id) previous from @messages@ where id > settled) ids;
+
+  delete from @schema@.parked;
+  delete from @schema@.leftovers;
+  delete from @schema@.origin;
+  with mark as (
+    insert into @schema@.log (position, epoch, appended_at)
+    select head + 1, epoch, appended_at from @schema@.begin_append() returning position)
+  insert into @schema@.origin select position, @schema@.ids_between(null, point.high) - point.gaps from mark;
+  return point;
+end $$;
+
+-- Finds out who could still fill the gaps up to the cut. Those in proven can be filled by holders alone.
+create or replace function @schema@.prove(
+  before @schema@.checkpoints, sequence regclass, out point @schema@.checkpoints, out proven int8multirange)
+language plpgsql as $$
+declare
+  xids xid8[];
+begin
+  point := before;
+  point.cut_at := clock_timestamp();
+  proven := point.gaps * @schema@.ids_between(null, point.cut);
+  if not isempty(proven) then
+    -- Whoever came after the first listing drew later ids. A restart renames prepared transactions to -1/xid.
+    select array_agg(virtual_xid), array_agg(xid) into point.suspects, xids from @schema@.publishers(sequence)
+    where before.suspects is null or virtual_xid = any (before.suspects) or virtual_xid like '-1/%';
+    -- A snapshot cannot tell when a transaction with no xid ends, so its gaps cannot be parked.
+    if array_position(xids, null) is not null then
+      proven := '{}';
+      return;
+    end if;
+    point.holders := array(
+      select row(xid, range_merge(range_agg(span)))::@schema@.holder
+      from (select * from unnest(before.holders) union all select unnest(xids), range_merge(proven)) spans (xid, span)
+      group by xid);
+  end if;
+  point.suspects := null;
+  point.cut := least(point.high, point.drawn);
+end $$;
+
+-- Ids above the sequence were given by hand. Once such a row is deleted, the sequence can use its id again.
+create or replace function @schema@.vacated_ids(drawn bigint, high bigint) returns int8multirange
+language sql as $$
+  select @schema@.ids_between(drawn, case when count(*) < 1000 then high else max(id) end)
+    - coalesce(range_agg(int8range(id, id, '[]')), '{}')
+  from (select id from @messages@ where id > drawn and id <= high order by id limit 1000) nearest
+$$;
+
+-- Appends up to batch rows that have become visible, and returns the log's head.
+-- The transaction must be READ COMMITTED: each statement needs a snapshot later than what came before it.
+create or replace function @schema@.advance(
+  late_commit_window interval, batch integer, out head bigint, out head_epoch bigint, out more boolean)
+language plpgsql @by_index@ as $$
+declare
+  saved @schema@.checkpoints;
+  point @schema@.checkpoints;
+  numbering record;
+  proof record;
+  proven int8multirange := '{}';
+  woken int8multirange;
+  seen int8multirange;
+  unread int8multirange := '{}';
+  settled int8multirange;
+  ended xid8[];
+  ids bigint[];
+  hashes bigint[];
+  sizes integer[];
+begin
+  -- First, so that waiting behind a VACUUM FULL does not hold up the bus.
+  lock table @messages@ in access share mode;
+  perform @schema@.lock_log();
+  select * into saved from @schema@.checkpoints order by serial desc limit 1;
+  numbering := @schema@.numbering();
+  if saved.source is distinct from numbering.source or numbering.drawn < saved.drawn then
+    point := @schema@.restart(numbering.source, numbering.sequence, numbering.drawn);
+  else
+    point := saved;
+    point.drawn := numbering.drawn;
+  end if;
+
+  if point.high > point.drawn then
+    point.gaps := point.gaps + @schema@.vacated_ids(point.drawn, point.high);
+  end if;
+  if point.gaps && @schema@.ids_between(null, point.drawn) and point.cut_at + late_commit_window <= clock_timestamp() then
+    proof := @schema@.prove(point, numbering.sequence);
+    point := proof.point;
+    proven := proof.proven;
+  end if;
+
+  -- One snapshot decides both which holders have ended and which rows there are, or order would break.
+  with finished as (
+    select array_agg(h.xid) xids, coalesce(range_agg(p.ids), '{}') gaps
+    from unnest(point.holders) h
+    left join lateral (select parked.ids from @schema@.parked where parked.ids && h.span offset 0) p on true
+    where pg_visible_in_snapshot(h.xid, pg_current_snapshot()))
+  select finished.xids, finished.gaps, visible.* into ended, woken, ids, hashes, sizes, seen
+  from finished, lateral (
+    select array_agg(id), array_agg(@schema@.channel_hash(channel)), array_agg(size), range_agg(int8range(id, id, '[]'))
+    from (
+      select m.*
+      from unnest(point.gaps + finished.gaps + @schema@.ids_between(point.high, null)) with ordinality wanted (span, n),
+      lateral (
+        select id::bigint, channel, octet_length(payload) size from @messages@
+        where id between lower(wanted.span) and coalesce(upper(wanted.span) - 1, 9223372036854775806)
+        order by id limit batch) m
+      order by wanted.n, m.id limit batch) page) visible;
+
+  more := coalesce(cardinality(ids), 0) = batch;
+  if ids is not null then
+    insert into @schema@.log (position, epoch, appended_at, channel_hash, message_id, size)
+    select a.head + m.n, a.epoch, a.appended_at, m.hash, m.id, m.size
+    from @schema@.begin_append() a, unnest(hashes, ids, sizes) with ordinality m (hash, id, size, n);
+    point.gaps := point.gaps + @schema@.ids_between(point.high, greatest(point.high, upper(seen) - 1)) - seen;
+    point.high := greatest(point.high, upper(seen) - 1);
+    if more then
+      unread := @schema@.ids_between(upper(seen) - 1, null);
+    end if;
+  end if;
+
+  if ended is not null or not isempty(proven) then
+    -- These were read after the evidence and are still empty: they stay open only for a running holder.
+    settled := proven + woken - coalesce(seen, '{}') - unread;
+    point.gaps := point.gaps - settled;
+    delete from @schema@.parked p where p.ids && range_merge(woken) and p.ids && woken;
+    insert into @schema@.parked
+    select unnest(settled * coalesce(range_agg(span), '{}') + woken * unread)
+    from unnest(point.holders) where xid <> all (coalesce(ended, '{}'));
+    point.holders := array(
+      select h from unnest(point.holders) h where h.xid <> all (coalesce(ended, '{}')) or h.span && unread);
+  end if;
+
+  if point is distinct from saved then
+    point.serial := coalesce(saved.serial, 0) + 1;
+    insert into @schema@.checkpoints values (point.*);
+  end if;
+  select position, epoch into head, head_epoch from @schema@.log order by position desc limit 1;
+end $$;

@@ -1,0 +1,95 @@
+-- How relays read. A stable function keeps one snapshot, so each checks the relay's own cursor in what it reads.
+
+create or replace function @schema@.follow(at bigint, token bigint, batch integer) returns setof @schema@.log
+language plpgsql stable @by_index@ as $$
+begin
+  perform @schema@.require_cursor(at, token);
+  return query select * from @schema@.log where position > at order by position limit batch;
+end $$;
+
+-- A row as a relay needs it. An oversized payload stays in the database.
+create or replace function @schema@.message(wanted bigint, size_limit integer)
+returns table (channel bytea, payload bytea, excluded bytea[])
+language sql stable as $$
+  select m.channel, case when octet_length(m.payload) <= size_limit then m.payload end,
+    (select addresses from @schema@.exclusions e where e.created_at = m.created_at::timestamptz and e.message_id = m.id)
+  from @messages@ m where m.id = wanted limit 1
+$$;
+
+-- One row for each id, in order; all null where the message is gone.
+create or replace function @schema@.load(at bigint, token bigint, ids bigint[], size_limit integer)
+returns table (channel bytea, payload bytea, excluded bytea[])
+language plpgsql stable @by_index@ set timezone = 'UTC' as $$
+begin
+  perform @schema@.require_cursor(at, token);
+  return query select m.* from unnest(ids) with ordinality wanted (id, n)
+  left join lateral @schema@.message(wanted.id, size_limit) m on true order by wanted.n;
+end $$;
+
+create or replace function @schema@.history_entries(at bigint, token bigint, hash bigint, after bigint, upto bigint, most bigint)
+returns setof @schema@.log
+language plpgsql stable as $$
+begin
+  perform @schema@.require_cursor(at, token);
+  if after < @schema@.oldest_position() then
+    raise sqlstate 'TW002' using message = format('the log no longer reaches back to position %s', after);
+  end if;
+  return query select * from @schema@.log
+  where channel_hash = hash and (channel_hash, position) > (hash, after) and (channel_hash, position) <= (hash, upto)
+  order by channel_hash, position limit most;
+end $$;
+
+create or replace function @schema@.measure_history(
+  at bigint, token bigint, hash bigint, after bigint, upto bigint, most bigint, out messages bigint, out bytes bigint)
+language plpgsql stable @by_index@ as $$
+begin
+  select count(*), coalesce(sum(size), 0) into messages, bytes
+  from @schema@.history_entries(at, token, hash, after, upto, most);
+end $$;
+
+-- A channel's first messages after a position: at most most, and none past the one that spends the budget.
+create or replace function @schema@.history(
+  at bigint, token bigint, hash bigint, after bigint, upto bigint, most bigint, budget bigint, size_limit integer)
+returns table ("position" bigint, epoch bigint, message_id bigint, size integer, channel bytea, payload bytea, excluded bytea[])
+language plpgsql stable @by_index@ set timezone = 'UTC' as $$
+begin
+  return query select e.position, e.epoch, e.message_id, e.size, m.*
+  from (
+    select h.*, sum(h.size) over (order by h.position) - h.size spent
+    from @schema@.history_entries(at, token, hash, after, upto, most) h) e
+  left join lateral @schema@.message(e.message_id, size_limit) m on true
+  where e.spent < budget order by e.position;
+end $$;
+
+-- Where each replay starts: at its cursor or, given a time, just before it. Null where the log cannot say.
+create or replace function @schema@.locate(positions bigint[], epochs bigint[], times timestamptz[], retention interval)
+returns table ("position" bigint, epoch bigint)
+language plpgsql stable @by_index@ as $$
+declare
+  oldest bigint := @schema@.oldest_position();
+begin
+  return query select entry.position, entry.epoch
+  from unnest(positions, epochs, times) with ordinality wanted (at, token, since, n)
+  left join lateral (
+    select * from @schema@.anchor_at(case when wanted.since is null then wanted.at else coalesce(
+      @schema@.position_before(wanted.since),
+      -- A log that was never trimmed has all there is.
+      case when oldest = 1 and wanted.since >= now() - retention then 1 end) end) a
+    where a.position >= oldest and (wanted.since is not null or (a.position, a.epoch) = (wanted.at, wanted.token))
+    offset 0) entry on true
+  order by wanted.n;
+end $$;
+
+-- The latest control entries for each address after a position, with the cursor that stood before each.
+create or replace function @schema@.controls_for(addresses bytea[], afters bigint[], most integer)
+returns table (n bigint, kind text, body bytea, anchor bigint, anchor_epoch bigint)
+language plpgsql stable @by_index@ as $$
+begin
+  return query select wanted.n, c.kind, c.body, c.anchor,
+    coalesce((select a.epoch from @schema@.log a where a.position = c.anchor), 0)
+  from unnest(addresses, afters) with ordinality wanted (address, after, n),
+  lateral (
+    select * from @schema@.log l where l.kind is not null and l.address = wanted.address and l.position > wanted.after
+    order by l.address desc, l.position desc limit most) c
+  order by wanted.n, c.position;
+end $$;

@@ -1,0 +1,83 @@
+// Package schema installs Tidewire's tables and functions, and checks that they fit a relay.
+//
+// Files in migrations/ run once each and only add, so that relays of the previous version keep working.
+// Files in functions/ are applied by every migration; a function's signature never changes.
+package schema
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+// Version is the number of the last migration.
+const Version = 1
+
+const oldestPostgreSQL = 14
+
+// Querier is a pool or a transaction.
+type Querier interface {
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// Installation is what a migration recorded.
+type Installation struct {
+	// Version is 0 where nothing is installed.
+	Version  int
+	Messages pgx.Identifier
+}
+
+// Check returns the installation if a relay of this version can use it.
+func Check(ctx context.Context, db Querier, names config.Database) (Installation, error) {
+	installed, err := findInstallation(ctx, db, names)
+	switch {
+	case err != nil:
+		return installed, err
+	case installed.Version == 0 && installed.Messages == nil:
+		return installed, status.Problemf(status.SchemaMissing, "schema %s is not installed in this database: run tidewire migrate", names.Schema)
+	case installed.Version < Version:
+		return installed, status.Problemf(status.SchemaOutdated,
+			"schema %s is at version %d and this relay needs %d: run tidewire migrate", names.Schema, installed.Version, Version)
+	}
+	messages, err := findTable(ctx, db, installed.Messages)
+	if err != nil {
+		return installed, err
+	}
+	if messages == nil {
+		return installed, status.Problemf(status.MessagesTableMissing,
+			"table %s is gone: restore it, or run tidewire migrate", strings.Join(installed.Messages, "."))
+	}
+	return installed, messages.validate()
+}
+
+func findInstallation(ctx context.Context, db Querier, names config.Database) (Installation, error) {
+	record := pgx.Identifier{names.Schema, "installation"}.Sanitize()
+	var major int
+	var exists bool
+	err := db.QueryRow(ctx, `select current_setting('server_version_num')::integer / 10000, to_regclass($1) is not null`, record).Scan(&major, &exists)
+	if err == nil && major < oldestPostgreSQL {
+		err = status.Problemf(status.DatabaseTooOld, "the server runs PostgreSQL %d: Tidewire needs %d or later", major, oldestPostgreSQL)
+	}
+	if err != nil || !exists {
+		return Installation{}, err
+	}
+
+	installed := Installation{Messages: make(pgx.Identifier, 2)}
+	err = db.QueryRow(ctx, `select version, messages_schema, messages_table from `+record).
+		Scan(&installed.Version, &installed.Messages[0], &installed.Messages[1])
+	if errors.Is(err, pgx.ErrNoRows) {
+		return Installation{}, nil
+	}
+	if wanted := strings.Split(names.Table, "."); err == nil && !slices.Equal(wanted, installed.Messages[2-len(wanted):]) {
+		err = status.Problemf(status.MessagesTableUnsupported,
+			"schema %s serves table %s, not %s: correct database.table, or give that table its own database.schema",
+			names.Schema, strings.Join(installed.Messages, "."), names.Table)
+	}
+	return installed, err
+}
