@@ -1,0 +1,168 @@
+package hub
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+const (
+	// A burst is taken in steps, which bound the payloads held and the frames queued at one time.
+	stepBytes  = 1 << 20
+	stepFrames = 500_000
+)
+
+// followTo dispatches entries until the hub has reached head.
+func (h *Hub) followTo(ctx context.Context, head log.Cursor) error {
+	p := &h.poller
+	// Only this goroutine moves h.own, so it reads it without the lock.
+	if h.own.Position == 0 {
+		return log.ErrNotInLog
+	}
+	for behind := h.own != head; behind; behind = h.own.Position < head.Position {
+		var entries []log.Entry
+		if err := p.call(ctx, func(ctx context.Context) (err error) {
+			entries, err = p.log.Follow(ctx, h.own)
+			return err
+		}); err != nil || len(entries) == 0 {
+			return err
+		}
+		loaded := map[int64]*log.Message{}
+		for len(entries) > 0 {
+			if err := h.load(ctx, entries, loaded); err != nil {
+				return err
+			}
+			h.Do(func(t *Turn) { entries = t.dispatch(entries, loaded) })
+			if h.own.Position < head.Position {
+				h.budget.Pace(ctx)
+			}
+		}
+	}
+	return nil
+}
+
+// load adds, by position, a step's worth of the messages that have subscribers here.
+func (h *Hub) load(ctx context.Context, entries []log.Entry, loaded map[int64]*log.Message) error {
+	sizeLimit := h.settings().Limits.PayloadBytes
+	var wanted []log.Entry
+	h.mu.Lock()
+	for bytes := 0; len(entries) > 0 && bytes < stepBytes; entries = entries[1:] {
+		if entry := entries[0]; h.wants(entry) {
+			bytes += entry.Size
+			if loaded[entry.Position] == nil {
+				wanted = append(wanted, entry)
+			}
+		}
+	}
+	h.mu.Unlock()
+	if len(wanted) == 0 {
+		return nil
+	}
+	return h.poller.call(ctx, func(ctx context.Context) error {
+		messages, err := h.poller.log.Load(ctx, h.own, wanted, sizeLimit)
+		for _, message := range messages {
+			loaded[message.Position] = message
+		}
+		return err
+	})
+}
+
+func (h *Hub) wants(entry log.Entry) bool {
+	return entry.MessageID != 0 && h.channels[entry.ChannelHash] != nil
+}
+
+// dispatch applies entries in order and returns the rest. It stops at a message that is wanted but not
+// loaded, which is how a subscription made since the load, even by an entry just before, misses nothing.
+func (t *Turn) dispatch(entries []log.Entry, loaded map[int64]*log.Message) []log.Entry {
+	h := t.hub
+	for i, entry := range entries {
+		message := loaded[entry.Position]
+		if t.staged >= stepFrames || message == nil && h.wants(entry) {
+			return entries[i:]
+		}
+		h.own = entry.Cursor
+		if entry.Control.Kind != "" {
+			t.notify(entry.Control)
+			continue
+		}
+		h.anchor = entry.Cursor
+		if message != nil {
+			delete(loaded, entry.Position)
+			t.publish(entry.ChannelHash, message)
+		}
+	}
+	return nil
+}
+
+func (t *Turn) notify(control log.Control) {
+	if listeners := t.hub.listeners[control.Address]; listeners != nil {
+		for _, listener := range *listeners {
+			listener.handle(t, control)
+		}
+	}
+}
+
+func (t *Turn) publish(hash int64, message *log.Message) {
+	if message.Fault != "" {
+		t.hub.countFault(message)
+	}
+	for _, c := range t.hub.channels[hash] {
+		// A deleted row has only its hash left to say whose it was.
+		if c.name != message.Channel && message.Fault != log.Deleted {
+			continue
+		}
+		t.hub.extendTail(c, message)
+		for _, g := range c.groups {
+			switch message.Fault {
+			case "":
+				frame := g.form.Encode(message)
+				for _, subscription := range g.subscriptions {
+					t.deliver(subscription, message, frame)
+				}
+			case log.Deleted:
+				for _, subscription := range g.subscriptions {
+					subscription.conn.Close(MessagesLost)
+				}
+			}
+		}
+	}
+}
+
+func (h *Hub) countFault(message *log.Message) {
+	cause := string(message.Fault)
+	before := h.undeliverable[cause]
+	// A stream of bad rows must not become a stream of log lines.
+	if time.Since(before.LastAt) > time.Minute {
+		slog.Warn("a row cannot be delivered", "cause", cause, "id", message.ID)
+	}
+	h.undeliverable[cause] = status.Undeliverable{Count: before.Count + 1, LastID: message.ID, LastAt: time.Now()}
+	metrics.Undeliverable.WithLabelValues(cause).Inc()
+}
+
+// startAtHead gives up the hub's cursor. Nothing more can be promised to the connections made under it.
+func (h *Hub) startAtHead(ctx context.Context) error {
+	head, anchor, err := h.poller.log.Head(ctx)
+	if err != nil {
+		return err
+	}
+	if h.own.Position > 0 {
+		slog.Warn("the log no longer has this relay's position, so its clients must reconnect: "+
+			"the database failed over or was restored, the messages table was replaced, or the relay fell behind retention",
+			"position", h.own.Position, "head", head.Position)
+	}
+	h.archive.forget()
+	h.Do(func(*Turn) {
+		h.own, h.anchor = head, anchor
+		for _, conn := range h.conns {
+			conn.Close(MessagesLost)
+		}
+		for c := range h.tails {
+			h.clearTail(c.tail)
+		}
+	})
+	return nil
+}

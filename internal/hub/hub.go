@@ -1,0 +1,159 @@
+// Package hub follows the log and hands its messages to connections. Subscribing, replay, backlog
+// and drain are written here once; a protocol only says what its frames look like.
+package hub
+
+import (
+	"cmp"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/outbox"
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+// Hub is one relay's connections and its place in the log.
+type Hub struct {
+	settings func() *config.Settings
+	budget   *outbox.Budget
+	poller   poller
+	archive  archive
+
+	// crowded is true while memory is short, and closedAt is when a drain stops admitting.
+	crowded  atomic.Bool
+	closedAt atomic.Pointer[time.Time]
+
+	mu sync.Mutex
+	// own is the last entry followed, and anchor the last one whose cursor clients may keep.
+	own, anchor   log.Cursor
+	conns         roster[*Conn]
+	channels      map[int64][]*channel
+	groups        map[groupKey]*group
+	listeners     map[log.Address]*roster[*Listener]
+	tails         map[*channel]struct{}
+	tailBytes     int
+	subscriptions int
+	deliveries    int64
+	undeliverable map[string]status.Undeliverable
+}
+
+// New polls through live, which nothing else should use, and reads history through past.
+func New(live, past *log.Log, settings func() *config.Settings) *Hub {
+	h := &Hub{
+		settings:      settings,
+		budget:        outbox.NewBudget(settings),
+		channels:      map[int64][]*channel{},
+		groups:        map[groupKey]*group{},
+		listeners:     map[log.Address]*roster[*Listener]{},
+		tails:         map[*channel]struct{}{},
+		undeliverable: map[string]status.Undeliverable{},
+	}
+	h.poller.init(live)
+	h.archive.init(past, settings)
+	return h
+}
+
+// Turn is exclusive use of the hub at one place in the log. What is sent in a turn reaches each
+// connection in that order, in one write, when the turn ends. Nothing in a turn may wait.
+type Turn struct {
+	hub     *Hub
+	staged  int
+	pending []*outbox.Outbox
+}
+
+var turns = sync.Pool{New: func() any { return new(Turn) }}
+
+// Do runs a turn.
+func (h *Hub) Do(work func(*Turn)) {
+	turn := turns.Get().(*Turn)
+	turn.hub = h
+	h.mu.Lock()
+	work(turn)
+	h.mu.Unlock()
+
+	flush(turn.pending)
+	h.budget.Enforce()
+	clear(turn.pending)
+	*turn = Turn{pending: turn.pending[:0]}
+	turns.Put(turn)
+}
+
+// flush spreads a large fan-out over the cores, since writing is nearly all of its cost.
+func flush(outboxes []*outbox.Outbox) {
+	const worthACore = 256
+	if len(outboxes) < 2*worthACore {
+		flushEach(outboxes)
+		return
+	}
+	var writers sync.WaitGroup
+	for share := range slices.Chunk(outboxes, max(worthACore, len(outboxes)/runtime.GOMAXPROCS(0)+1)) {
+		writers.Go(func() { flushEach(share) })
+	}
+	writers.Wait()
+}
+
+func flushEach(outboxes []*outbox.Outbox) {
+	for _, out := range outboxes {
+		out.Flush()
+	}
+}
+
+// Send queues a frame for a connection.
+func (t *Turn) Send(conn *Conn, frame *outbox.Frame) {
+	t.staged++
+	if conn.out.Stage(frame) {
+		t.pending = append(t.pending, conn.out)
+	}
+}
+
+// Cursor is where live subscriptions stand: they have been sent everything up to it.
+func (t *Turn) Cursor() log.Cursor { return t.hub.anchor }
+
+// Cursor is where a subscription made now would start.
+func (h *Hub) Cursor() log.Cursor {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.anchor
+}
+
+// Report fills in what the hub knows.
+func (h *Hub) Report() status.Report {
+	report := status.Report{Problem: h.Problem(), LagSeconds: h.Lag().Seconds(), BacklogBytes: h.budget.Bytes()}
+	report.Draining = h.closedAt.Load() != nil
+	report.Ready = h.Ready()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	report.Position = h.own.Position
+	report.Connections = len(h.conns)
+	report.Subscriptions = h.subscriptions
+	report.Deliveries = h.deliveries
+	report.Undeliverable = maps.Clone(h.undeliverable)
+	return report
+}
+
+// Activity describes a channel since its first subscriber on this relay.
+type Activity struct {
+	Channel     string `json:"channel"`
+	Subscribers int    `json:"subscribers"`
+	Deliveries  int64  `json:"deliveries"`
+}
+
+// Busiest returns the n channels with the most deliveries.
+func (h *Hub) Busiest(n int) (busiest []Activity) {
+	h.mu.Lock()
+	for _, sameHash := range h.channels {
+		for _, c := range sameHash {
+			busiest = append(busiest, Activity{c.name, c.subscribers, c.deliveries})
+		}
+	}
+	h.mu.Unlock()
+	slices.SortFunc(busiest, func(a, b Activity) int {
+		return cmp.Or(cmp.Compare(b.Deliveries, a.Deliveries), cmp.Compare(b.Subscribers, a.Subscribers), cmp.Compare(a.Channel, b.Channel))
+	})
+	return busiest[:min(n, len(busiest))]
+}

@@ -1,0 +1,184 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/postgres"
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+const (
+	// A call that times out gets twice as long next time, since starting afresh on a large table is slow.
+	firstTimeout, lastTimeout = 5 * time.Second, 160 * time.Second
+	firstRetry, lastRetry     = 50 * time.Millisecond, time.Second
+	// A lone subscriber gets a poll at once. After serving a crowd the poller rests, so that the next crowd shares one too.
+	restPerWaiter, longestRest = 2 * time.Millisecond, 25 * time.Millisecond
+)
+
+// poller is the state of the one goroutine that advances and follows the log.
+type poller struct {
+	log     *log.Log
+	checked bool
+	timeout time.Duration
+	wake    chan struct{}
+	waiters atomic.Int64
+	problem atomic.Pointer[status.Problem]
+	last    atomic.Pointer[completion]
+}
+
+// completion is a poll that left the hub with everything committed before it began.
+type completion struct {
+	began time.Time
+	real  bool
+	// next is closed by the following one.
+	next chan struct{}
+}
+
+func (p *poller) init(live *log.Log) {
+	p.log, p.timeout, p.wake = live, firstTimeout, make(chan struct{}, 1)
+	p.last.Store(&completion{began: time.Now(), next: make(chan struct{})})
+}
+
+// Run serves the hub until ctx ends. It outlasts any failure of the database.
+func (h *Hub) Run(ctx context.Context) {
+	var tending sync.WaitGroup
+	defer tending.Wait()
+	tending.Go(func() { h.tend(ctx) })
+
+	p := &h.poller
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for retry := firstRetry; ctx.Err() == nil; {
+		began, crowd := time.Now(), p.waiters.Swap(0)
+		if err := h.poll(ctx); err != nil {
+			if ctx.Err() == nil {
+				p.fail(err)
+			}
+			sleep(ctx, retry)
+			retry = min(2*retry, lastRetry)
+			continue
+		}
+		retry = firstRetry
+		p.succeed(began)
+
+		interval := h.settings().Tuning.PollingInterval.Duration
+		if crowd > 1 {
+			sleep(ctx, min(time.Duration(crowd)*restPerWaiter, longestRest, interval)-time.Since(began))
+		}
+		timer.Reset(interval - time.Since(began))
+		select {
+		case <-timer.C:
+		case <-p.wake:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Wake has the hub poll now.
+func (h *Hub) Wake() {
+	select {
+	case h.poller.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Sync waits until the hub has passed everything that was committed before a moment.
+// All who wait share one poll.
+func (h *Hub) Sync(ctx context.Context, moment time.Time) error {
+	for {
+		last := h.poller.last.Load()
+		if last.real && last.began.After(moment) {
+			return nil
+		}
+		h.poller.waiters.Add(1)
+		h.Wake()
+		select {
+		case <-last.next:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Ready is true from the first good poll until the drain. An outage does not end it: no other relay would do better.
+func (h *Hub) Ready() bool { return h.poller.last.Load().real && h.closedAt.Load() == nil }
+
+// Lag is the time since the hub last had everything that was committed.
+func (h *Hub) Lag() time.Duration { return time.Since(h.poller.last.Load().began) }
+
+// Problem is why the last poll failed, or nil.
+func (h *Hub) Problem() *status.Problem { return h.poller.problem.Load() }
+
+func (h *Hub) poll(ctx context.Context) error {
+	p := &h.poller
+	if !p.checked {
+		if err := p.call(ctx, p.log.Check); err != nil {
+			return err
+		}
+		p.checked = true
+	}
+	for more := true; more; {
+		var head log.Cursor
+		err := p.call(ctx, func(ctx context.Context) (err error) {
+			head, more, err = p.log.Advance(ctx, h.settings().Tuning.LateCommitWindow.Duration)
+			return err
+		})
+		if err == nil {
+			err = h.followTo(ctx, head)
+		}
+		if errors.Is(err, log.ErrNotInLog) {
+			err = p.call(ctx, h.startAtHead)
+			more = true
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *poller) call(ctx context.Context, query func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, p.timeout)
+	defer cancel()
+	err := query(ctx)
+	// Only a server that has just answered the check earns more time.
+	if ctx.Err() != nil && p.checked && p.problem.Load() != nil {
+		p.timeout = min(2*p.timeout, lastTimeout)
+	}
+	return err
+}
+
+func (p *poller) succeed(began time.Time) {
+	p.timeout = firstTimeout
+	previous := p.last.Swap(&completion{began: began, real: true, next: make(chan struct{})})
+	if p.problem.Swap(nil) != nil || !previous.real {
+		slog.Info("following the log")
+	}
+	close(previous.next)
+	metrics.PollTime.Observe(time.Since(began).Seconds())
+}
+
+func (p *poller) fail(err error) {
+	problem := postgres.Explain(err)
+	if previous := p.problem.Swap(problem); previous == nil || previous.Reason != problem.Reason {
+		slog.Error(problem.Message, "reason", problem.Reason)
+	}
+	p.checked = false
+	p.log.Reconnect()
+}
+
+// sleep reports whether ctx is still live.
+func sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-time.After(duration):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,218 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/metrics"
+)
+
+// The outcomes of a request for history.
+const (
+	resumed  = "resumed"
+	notInLog = "not_in_log"
+	tooLong  = "too_long"
+)
+
+var errTooLong = errors.New("the history is longer than limits.replayMessages")
+
+// replay brings one subscription from the past to the live flow.
+type replay struct {
+	Request
+	hub          *Hub
+	subscription *Subscription
+	tail         *tail
+	hash         int64
+	// position is how far the subscription has been sent.
+	position int64
+	live     bool
+}
+
+func (t *Turn) startReplay(subscription *Subscription, request Request) {
+	conn, c := subscription.conn, subscription.channel
+	t.hub.openTail(c)
+	if conn.replays++; conn.page == nil {
+		conn.page = make(chan struct{}, 1)
+	}
+	ctx, stop := context.WithCancel(conn.ctx)
+	subscription.stopReplay = stop
+	go (&replay{Request: request, hub: t.hub, subscription: subscription, tail: c.tail, hash: c.hash}).run(ctx)
+}
+
+func (t *Turn) endReplay(subscription *Subscription) {
+	subscription.stopReplay()
+	subscription.stopReplay = nil
+	subscription.conn.replays--
+	subscription.channel.tail.readers--
+	subscription.channel.tail.lastRead = time.Now()
+}
+
+func (r *replay) run(ctx context.Context) {
+	if r.History != nil {
+		switch err := r.sendHistory(ctx); {
+		case err == nil:
+			metrics.Resumes.WithLabelValues(resumed).Inc()
+			return
+		case errors.Is(err, errTooLong):
+			metrics.Resumes.WithLabelValues(tooLong).Inc()
+		case errors.Is(err, log.ErrNotInLog):
+			metrics.Resumes.WithLabelValues(notInLog).Inc()
+		}
+		r.inTurn(ctx, func(t *Turn) { r.Receiver.HistoryLost(t, r.After) })
+	}
+	r.position = r.After.Position
+	_, err := r.gather(ctx, 0)
+	if err == nil {
+		err = r.catchUp(ctx)
+	}
+	if errors.Is(err, log.ErrNotInLog) {
+		r.subscription.conn.Close(MessagesLost)
+	}
+}
+
+func (r *replay) sendHistory(ctx context.Context) error {
+	start, err := r.hub.archive.locate(ctx, *r.History)
+	if err != nil {
+		return err
+	}
+	r.position = min(start, r.After.Position)
+	limit := r.hub.settings().Limits.ReplayMessages
+	count, err := r.gather(ctx, limit)
+	if err != nil {
+		return err
+	}
+	if count > limit {
+		return errTooLong
+	}
+	return r.catchUp(ctx)
+}
+
+// inTurn runs work unless the subscription has ended.
+func (r *replay) inTurn(ctx context.Context, work func(*Turn)) {
+	r.hub.Do(func(t *Turn) {
+		if ctx.Err() == nil {
+			work(t)
+		}
+	})
+}
+
+// beforeTail returns what must be read from the log to reach the tail, and a cursor to read it under.
+func (r *replay) beforeTail() (span log.Span, own log.Cursor, inTail int) {
+	r.hub.mu.Lock()
+	defer r.hub.mu.Unlock()
+	return log.Span{ChannelHash: r.hash, After: r.position, Upto: r.tail.after}, r.hub.anchor, len(r.tail.since(r.position))
+}
+
+// gather counts the messages to send, to just past limit, and moves them into the tail if they fit.
+// Replays take it in turns, so that all but the first of a crowd find the work done.
+func (r *replay) gather(ctx context.Context, limit int) (count int, err error) {
+	h := r.hub
+	err = holding(ctx, r.tail.growing, func() error {
+		span, own, inTail := r.beforeTail()
+		if count = inTail; span.After >= span.Upto {
+			return nil
+		}
+		return h.archive.read(ctx, func(ctx context.Context) error {
+			most := max(limit, maxTailBytes/messageOverhead) + 1
+			size, err := h.archive.log.Measure(ctx, own, span, most)
+			count = inTail + size.Messages
+			h.mu.Lock()
+			fits := h.tailFits(r.tail, size.Bytes+size.Messages*messageOverhead)
+			h.mu.Unlock()
+			var messages []*log.Message
+			if err == nil && fits && size.Messages > 0 {
+				whole := log.Size{Messages: most, Bytes: maxTailBytes}
+				messages, fits, err = h.archive.log.History(ctx, own, span, whole, h.settings().Limits.PayloadBytes)
+			}
+			if err == nil && fits {
+				h.Do(func(*Turn) {
+					// After a restart of the log, the same positions mean other messages.
+					if !r.subscription.conn.closed.Load() {
+						h.prependTail(r.tail, span, messages)
+					}
+				})
+			}
+			return err
+		})
+	})
+	return count, err
+}
+
+// catchUp sends page after page, each once the reader has taken the last, until the subscription is live.
+func (r *replay) catchUp(ctx context.Context) (err error) {
+	conn := r.subscription.conn
+	for err == nil && !r.live {
+		err = holding(ctx, conn.page, func() error {
+			for conn.out.Drained(ctx) == nil && !r.hub.budget.Spare() {
+				sleep(ctx, rand.N(100*time.Millisecond))
+			}
+			return r.sendPage(ctx)
+		})
+	}
+	return err
+}
+
+func (r *replay) sendPage(ctx context.Context) (err error) {
+	limits := r.hub.settings().Limits
+	page := log.Size{Messages: 2048, Bytes: min(256<<10, limits.BacklogBytes/4)}
+	if span, own, _ := r.beforeTail(); span.After < span.Upto {
+		return r.hub.archive.read(ctx, func(call context.Context) error {
+			messages, all, err := r.hub.archive.log.History(call, own, span, page, limits.PayloadBytes)
+			if err == nil {
+				r.inTurn(ctx, func(t *Turn) { err = r.send(t, messages) })
+			}
+			if err == nil && all {
+				r.position = span.Upto
+			}
+			return err
+		})
+	}
+
+	r.inTurn(ctx, func(t *Turn) {
+		if r.position < r.tail.after {
+			return
+		}
+		rest, n := r.tail.since(r.position), 0
+		for bytes := 0; n < len(rest) && bytes < page.Bytes; n++ {
+			bytes += weight(rest[n])
+		}
+		// No message can pass between the tail's end and going live, since both are in this turn.
+		if err = r.send(t, rest[:n]); err == nil && n == len(rest) {
+			r.live = true
+			t.endReplay(r.subscription)
+			t.goLive(r.subscription, r.Form)
+		}
+	})
+	return err
+}
+
+func (r *replay) send(t *Turn, messages []*log.Message) error {
+	for _, message := range messages {
+		switch message.Fault {
+		case "":
+			t.deliver(r.subscription, message, r.Form.Encode(message))
+		case log.Deleted:
+			return log.ErrNotInLog
+		}
+		if r.position = message.Position; r.position > r.After.Position {
+			r.After = message.Cursor
+		}
+	}
+	return nil
+}
+
+// holding runs work with a lock that ctx can give up waiting for.
+func holding(ctx context.Context, lock chan struct{}, work func() error) error {
+	select {
+	case lock <- struct{}{}:
+		defer func() { <-lock }()
+	case <-ctx.Done():
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return work()
+}

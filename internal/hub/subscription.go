@@ -1,0 +1,199 @@
+package hub
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/outbox"
+)
+
+// Form is one way to put a message on the wire. Subscriptions with equal forms share each frame,
+// so a Form must be comparable.
+type Form interface {
+	Encode(*log.Message) *outbox.Frame
+}
+
+// Receiver is a protocol's side of a subscription.
+type Receiver interface {
+	// Deliver is called for each message, replayed or live, in the log's order.
+	Deliver(*Turn, *log.Message, *outbox.Frame)
+	// HistoryLost says that the history asked for cannot be given whole. The subscription goes on from a cursor.
+	HistoryLost(t *Turn, from log.Cursor)
+	// CaughtUp is called once, when every later message will be live.
+	CaughtUp(*Turn)
+}
+
+// Request describes a subscription.
+type Request struct {
+	Channel  string
+	Form     Form
+	Receiver Receiver
+	// After is a cursor that this hub gave. Every later message is delivered, or the connection closed.
+	After log.Cursor
+	// History, from the client, asks for earlier messages too.
+	History *log.Start
+}
+
+// Subscription is one connection's interest in one channel.
+type Subscription struct {
+	member
+	conn     *Conn
+	receiver Receiver
+	channel  *channel
+	// A live subscription has a group; one that is catching up has a replay to stop.
+	group      *group
+	stopReplay context.CancelFunc
+}
+
+// Live reports, in a turn, whether the subscription has caught up.
+func (s *Subscription) Live() bool { return s.group != nil }
+
+type channel struct {
+	name        string
+	hash        int64
+	groups      roster[*group]
+	tail        *tail
+	subscribers int
+	deliveries  int64
+}
+
+// group is a channel's live subscriptions of one form.
+type group struct {
+	member
+	form          Form
+	subscriptions roster[*Subscription]
+}
+
+type groupKey struct {
+	channel *channel
+	form    Form
+}
+
+// Subscribe starts a subscription, live at once if there is nothing to catch up on.
+func (t *Turn) Subscribe(conn *Conn, request Request) *Subscription {
+	h := t.hub
+	subscription := &Subscription{conn: conn, receiver: request.Receiver}
+	if conn.closed.Load() {
+		return subscription
+	}
+	subscription.channel = h.channel(request.Channel)
+	subscription.channel.subscribers++
+	h.subscriptions++
+	conn.subscriptions = append(conn.subscriptions, subscription)
+
+	switch {
+	case request.History == nil && request.After == h.anchor:
+		t.goLive(subscription, request.Form)
+	case request.History != nil && *request.History == log.Start{Cursor: h.anchor}:
+		metrics.Resumes.WithLabelValues(resumed).Inc()
+		t.goLive(subscription, request.Form)
+	default:
+		t.startReplay(subscription, request)
+	}
+	return subscription
+}
+
+func (t *Turn) goLive(subscription *Subscription, form Form) {
+	key := groupKey{subscription.channel, form}
+	if subscription.group = t.hub.groups[key]; subscription.group == nil {
+		subscription.group = &group{form: form}
+		t.hub.groups[key] = subscription.group
+		subscription.channel.groups.add(subscription.group)
+	}
+	subscription.group.subscriptions.add(subscription)
+	subscription.receiver.CaughtUp(t)
+}
+
+// Unsubscribe ends a subscription; its receiver is not called again. It must not be called from Deliver.
+func (t *Turn) Unsubscribe(subscription *Subscription) {
+	h, c := t.hub, subscription.channel
+	if c == nil {
+		return
+	}
+	if g := subscription.group; g == nil {
+		t.endReplay(subscription)
+	} else if g.subscriptions.remove(subscription); len(g.subscriptions) == 0 {
+		c.groups.remove(g)
+		delete(h.groups, groupKey{c, g.form})
+	}
+	subscription.channel = nil
+	subscription.conn.subscriptions = without(subscription.conn.subscriptions, subscription)
+	h.subscriptions--
+	c.subscribers--
+	h.dropIfUnused(c)
+}
+
+func (h *Hub) channel(name string) *channel {
+	hash := log.ChannelHash(name)
+	for _, c := range h.channels[hash] {
+		if c.name == name {
+			return c
+		}
+	}
+	c := &channel{name: name, hash: hash}
+	h.channels[hash] = append(h.channels[hash], c)
+	return c
+}
+
+func (h *Hub) dropIfUnused(c *channel) {
+	if c.subscribers > 0 || c.tail != nil {
+		return
+	}
+	if h.channels[c.hash] = without(h.channels[c.hash], c); len(h.channels[c.hash]) == 0 {
+		delete(h.channels, c.hash)
+	}
+}
+
+func (t *Turn) deliver(subscription *Subscription, message *log.Message, frame *outbox.Frame) {
+	if message.Excluded == nil || !slices.Contains(message.Excluded, subscription.conn.address) {
+		t.hub.deliveries++
+		subscription.channel.deliveries++
+		subscription.receiver.Deliver(t, message, frame)
+	}
+}
+
+// Listener receives the control entries sent to one address.
+type Listener struct {
+	member
+	conn    *Conn
+	address log.Address
+	handle  func(*Turn, log.Control)
+}
+
+// Listen calls handle for each later control entry to address, in its place among the messages.
+// handle must not Listen or Unlisten.
+func (t *Turn) Listen(conn *Conn, address log.Address, handle func(*Turn, log.Control)) *Listener {
+	if conn.closed.Load() {
+		return nil
+	}
+	listener := &Listener{conn: conn, address: address, handle: handle}
+	if t.hub.listeners[address] == nil {
+		t.hub.listeners[address] = new(roster[*Listener])
+	}
+	t.hub.listeners[address].add(listener)
+	conn.listeners = append(conn.listeners, listener)
+	return listener
+}
+
+// Unlisten ends a listener, if there is one.
+func (t *Turn) Unlisten(listener *Listener) {
+	if listener == nil || listener.handle == nil {
+		return
+	}
+	listener.handle = nil
+	listener.conn.listeners = without(listener.conn.listeners, listener)
+	others := t.hub.listeners[listener.address]
+	if others.remove(listener); len(*others) == 0 {
+		delete(t.hub.listeners, listener.address)
+	}
+}
+
+// without removes an item that is there, and does not keep the order.
+func without[T comparable](items []T, item T) []T {
+	last := len(items) - 1
+	items[slices.Index(items, item)] = items[last]
+	clear(items[last:])
+	return items[:last]
+}

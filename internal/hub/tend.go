@@ -1,0 +1,75 @@
+package hub
+
+import (
+	"context"
+	"math"
+	"runtime/metrics"
+	"slices"
+	"time"
+)
+
+const (
+	pingInterval = 3 * time.Second
+	tendInterval = 200 * time.Millisecond
+)
+
+// tend does what is due by the clock. It never touches the database, so pings go on through an outage.
+func (h *Hub) tend(ctx context.Context) {
+	ticker := time.NewTicker(tendInterval)
+	defer ticker.Stop()
+	for tick := 1; ; tick++ {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		h.crowded.Store(memoryIsShort())
+		if tick%int(pingInterval/tendInterval) == 0 {
+			h.archive.forget()
+			h.Do(func(t *Turn) {
+				h.dropIdleTails()
+				for _, conn := range h.conns {
+					conn.client.Ping(t)
+				}
+			})
+		}
+	}
+}
+
+// Crowded reports whether the relay is too near its memory limit to take on more.
+func (h *Hub) Crowded() bool { return h.crowded.Load() }
+
+// memoryIsShort leaves the collector room to work in, and backlogs room to grow.
+func memoryIsShort() bool {
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/gc/gomemlimit:bytes"},
+	}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64()+samples[1].Value.Uint64() > samples[2].Value.Uint64()/10*7
+}
+
+// Drain turns the hub unready and closes its connections evenly over window, delivering to the others
+// meanwhile. It returns when none is left, or ctx ends.
+func (h *Hub) Drain(ctx context.Context, window time.Duration) {
+	// New clients are still served for a while, since a load balancer learns of a drain late.
+	start := time.Now()
+	h.closedAt.Store(new(start.Add(min(window/4, 5*time.Second))))
+	for closed := 0; ; {
+		h.mu.Lock()
+		conns := slices.Clone(h.conns)
+		h.mu.Unlock()
+		if len(conns) == 0 {
+			return
+		}
+		open := slices.DeleteFunc(conns, func(conn *Conn) bool { return conn.closed.Load() })
+		progress := min(1, float64(time.Since(start)+1)/float64(window+1))
+		due := int(math.Round(progress*float64(closed+len(open)))) - closed
+		for _, conn := range open[:max(due, 0)] {
+			conn.Close(Restarting)
+			closed++
+		}
+		if !sleep(ctx, 20*time.Millisecond) {
+			return
+		}
+	}
+}

@@ -1,0 +1,261 @@
+// Package outbox writes frames to a socket without ever waiting for it.
+//
+// Frames are staged, then flushed in one write. Only what the socket will not take becomes a backlog,
+// and only a backlog has a goroutine. An idle outbox holds no buffer.
+package outbox
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	// StallTimeout is how long a peer may take nothing before it counts as dead.
+	StallTimeout = 30 * time.Second
+	// closeTimeout is how long a closing peer has to read its last frames and hang up.
+	closeTimeout = 2 * time.Second
+	// idleSlots is the most queue that an idle outbox keeps.
+	idleSlots = 32
+)
+
+var scratch = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// Owner is told, with no lock held, when its reader is too slow to be served.
+type Owner interface{ TooSlow() }
+
+// Outbox is the sending side of one connection. It ends by closing the socket, which wakes whoever reads it.
+type Outbox struct {
+	socket *net.TCPConn
+	raw    syscall.RawConn
+	budget *Budget
+	owner  Owner
+	// tryWrite is writeNow, bound once so that a flush allocates nothing.
+	tryWrite func(fd uintptr) bool
+
+	mu    sync.Mutex
+	queue []*Frame
+	// sent is how much of the first frame has been written.
+	sent    int
+	backlog *backlog
+	closing bool
+	broken  bool
+}
+
+// backlog exists while the socket is full.
+type backlog struct {
+	bytes      int
+	progressed time.Time
+	gone       chan struct{}
+}
+
+// New takes over writing to socket.
+func New(socket *net.TCPConn, budget *Budget, owner Owner) *Outbox {
+	raw, _ := socket.SyscallConn() // Fails only for a nil socket.
+	outbox := &Outbox{socket: socket, raw: raw, budget: budget, owner: owner}
+	outbox.tryWrite = outbox.writeNow
+	return outbox
+}
+
+// Stage queues a frame, and reports whether the caller must Flush.
+func (o *Outbox) Stage(frame *Frame) (mustFlush bool) {
+	o.mu.Lock()
+	// A frame may pass the limit, so that no size of message is too much for a reader who keeps up.
+	overflows := o.backlog != nil && o.backlog.bytes > o.budget.perConnection() && !o.closing
+	if !overflows && !o.closing {
+		mustFlush = o.push(frame)
+	}
+	o.mu.Unlock()
+	if overflows {
+		o.discard()
+		o.owner.TooSlow()
+	}
+	return mustFlush
+}
+
+func (o *Outbox) push(frame *Frame) (first bool) {
+	o.queue = append(o.queue, frame)
+	if o.backlog != nil {
+		o.backlog.bytes += o.budget.charge(frame)
+		return false
+	}
+	return len(o.queue) == 1
+}
+
+// Flush writes what the socket takes now, and leaves the rest to a goroutine.
+func (o *Outbox) Flush() {
+	o.mu.Lock()
+	if o.backlog != nil || len(o.queue) == 0 {
+		o.mu.Unlock()
+		return
+	}
+	if o.raw.Write(o.tryWrite) != nil {
+		o.broken = true
+	}
+	if len(o.queue) > 0 && !o.broken {
+		o.startBacklog()
+		o.mu.Unlock()
+		return
+	}
+	o.finish()
+}
+
+// Close sends what is queued and then the farewell, if there is one. Later frames are ignored.
+func (o *Outbox) Close(farewell *Frame) {
+	o.mu.Lock()
+	if o.closing {
+		o.mu.Unlock()
+		return
+	}
+	o.closing = true
+	if farewell == nil {
+		farewell = &Frame{}
+	}
+	o.push(farewell)
+	o.mu.Unlock()
+	time.AfterFunc(closeTimeout, func() { _ = o.socket.Close() })
+	o.Flush()
+}
+
+// Drained waits until there is no backlog.
+func (o *Outbox) Drained(ctx context.Context) error {
+	o.mu.Lock()
+	waiting := o.backlog
+	o.mu.Unlock()
+	if waiting != nil {
+		select {
+		case <-waiting.gone:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+// writeNow writes until the queue is empty or the socket full. The lock is held.
+func (o *Outbox) writeNow(fd uintptr) bool {
+	buffer := scratch.Get().(*[64 << 10]byte)
+	defer scratch.Put(buffer)
+	for len(o.queue) > 0 {
+		filled := o.queue[0].copyTo(buffer[:], o.sent)
+		for i := 1; i < len(o.queue) && filled < len(buffer); i++ {
+			filled += o.queue[i].copyTo(buffer[filled:], 0)
+		}
+		written, err := syscall.Write(int(fd), buffer[:filled])
+		if errors.Is(err, syscall.EINTR) {
+			continue
+		}
+		if err != nil {
+			o.broken = !errors.Is(err, syscall.EAGAIN)
+			break
+		}
+		o.consume(written)
+	}
+	return true
+}
+
+// consume forgets the frames that have been written.
+func (o *Outbox) consume(written int) {
+	o.sent += written
+	done := 0
+	for ; done < len(o.queue) && o.sent >= o.queue[done].size(); done++ {
+		o.sent -= o.queue[done].size()
+	}
+	if done == len(o.queue) {
+		o.truncate(0)
+	} else {
+		o.forget(o.queue[:done])
+		o.queue = o.queue[done:]
+	}
+	if o.backlog != nil {
+		o.backlog.progressed = time.Now()
+	}
+}
+
+func (o *Outbox) truncate(keep int) {
+	o.forget(o.queue[keep:])
+	o.queue = o.queue[:keep]
+}
+
+func (o *Outbox) forget(frames []*Frame) {
+	if o.backlog != nil {
+		for _, frame := range frames {
+			o.backlog.bytes -= o.budget.refund(frame)
+		}
+	}
+	clear(frames)
+}
+
+// discard drops the backlog but for the frame in hand, so that a farewell can still follow it.
+func (o *Outbox) discard() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.closing {
+		o.truncate(min(len(o.queue), 1))
+	}
+}
+
+func (o *Outbox) startBacklog() {
+	o.backlog = &backlog{progressed: time.Now(), gone: make(chan struct{})}
+	for _, frame := range o.queue {
+		o.backlog.bytes += o.budget.charge(frame)
+	}
+	o.budget.track(o, true)
+	go o.writeBacklog()
+}
+
+func (o *Outbox) writeBacklog() {
+	for {
+		_ = o.socket.SetWriteDeadline(time.Now().Add(StallTimeout))
+		err := o.raw.Write(func(fd uintptr) (progressed bool) {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			before := o.backlog.progressed
+			o.writeNow(fd)
+			return o.broken || len(o.queue) == 0 || o.backlog.progressed != before
+		})
+		o.mu.Lock()
+		if o.broken = o.broken || err != nil; o.broken || len(o.queue) == 0 {
+			break
+		}
+		o.mu.Unlock()
+	}
+	_ = o.socket.SetWriteDeadline(time.Time{})
+	o.truncate(0)
+	o.queue = nil
+	close(o.backlog.gone)
+	o.backlog = nil
+	o.budget.track(o, false)
+	o.finish()
+}
+
+// finish unlocks an outbox that has nothing more to write.
+func (o *Outbox) finish() {
+	o.truncate(0)
+	if cap(o.queue) > idleSlots {
+		o.queue = nil
+	}
+	broken, closing := o.broken, o.closing
+	o.closing = closing || broken
+	o.mu.Unlock()
+	switch {
+	case broken:
+		_ = o.socket.Close()
+	case closing:
+		// Closing outright with input unread would reset the connection, and the farewell could be lost.
+		_ = o.socket.CloseWrite()
+	}
+}
+
+// abort frees the backlog at once, and the kernel's copy with it.
+func (o *Outbox) abort() {
+	o.mu.Lock()
+	o.closing, o.broken = true, true
+	o.truncate(0)
+	o.mu.Unlock()
+	o.owner.TooSlow()
+	_ = o.socket.SetLinger(0)
+	_ = o.socket.Close()
+}
