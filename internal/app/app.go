@@ -1,0 +1,121 @@
+// Package app makes the relay's calls to the user's app, bounded in number, time and size.
+package app
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/metrics"
+)
+
+const (
+	callTimeout    = 3 * time.Second
+	maxAnswerBytes = 4 << 20
+)
+
+// Client calls the app.
+type Client struct {
+	settings func() *config.Settings
+	http     http.Client
+	warnings rate.Sometimes
+
+	mu    sync.Mutex
+	slots chan struct{}
+}
+
+// New follows the limit in force.
+func New(settings func() *config.Settings) *Client {
+	return &Client{
+		settings: settings,
+		warnings: rate.Sometimes{Interval: 5 * time.Second},
+		http: http.Client{
+			Timeout: callTimeout,
+			// Node closes idle connections after five seconds, and a POST that races with that is not retried.
+			Transport: &http.Transport{MaxIdleConnsPerHost: 256, IdleConnTimeout: 4 * time.Second, DisableCompression: true},
+			// A redirect would take the user's cookies elsewhere.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}
+}
+
+// Call is one POST of JSON.
+type Call struct {
+	// Name labels the metrics.
+	Name   string
+	URL    string
+	Header http.Header
+	Body   any
+	// Read takes the answer. An error from it counts as the app's failure.
+	Read func(status int, body []byte) error
+}
+
+// Post makes a call. ctx bounds only the wait for a free slot: the app may act on a call that has
+// been sent, so its answer is always awaited.
+func (c *Client) Post(ctx context.Context, call Call) error {
+	slots := c.currentSlots()
+	select {
+	case slots <- struct{}{}:
+		defer func() { <-slots }()
+	case <-ctx.Done():
+		metrics.AppCalls.WithLabelValues(call.Name, "abandoned").Inc()
+		return ctx.Err()
+	}
+
+	started, outcome := time.Now(), "answered"
+	err := c.send(context.WithoutCancel(ctx), call)
+	if err != nil {
+		outcome = "failed"
+		c.warnings.Do(func() { slog.Warn("a call to the app failed", "call", call.Name, "error", err) })
+	}
+	metrics.AppCalls.WithLabelValues(call.Name, outcome).Inc()
+	metrics.AppCallTime.WithLabelValues(call.Name).Observe(time.Since(started).Seconds())
+	return err
+}
+
+func (c *Client) currentSlots() chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if limit := c.settings().Limits.AppCalls; cap(c.slots) != limit {
+		c.slots = make(chan struct{}, limit)
+	}
+	return c.slots
+}
+
+func (c *Client) send(ctx context.Context, call Call) error {
+	body, err := json.Marshal(call.Body)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, call.URL, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header = call.Header
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Accept", "application/json")
+	response, err := c.http.Do(request)
+	// The URL may hold a secret, and the error is logged.
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return failure.Err
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if body, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxAnswerBytes)); err != nil {
+		return fmt.Errorf("reading the answer, of at most %d bytes: %w", maxAnswerBytes, err)
+	}
+	return call.Read(response.StatusCode, body)
+}

@@ -1,0 +1,83 @@
+// Package auth decides who may read what. Everything is closed unless a key, a pattern or the app opens it.
+package auth
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tidewire/tidewire/internal/config"
+)
+
+// Policy is the settings, with their patterns compiled.
+type Policy struct {
+	*config.Settings
+	public, whisper, origins *regexp.Regexp
+}
+
+// NewPolicy compiles settings.
+func NewPolicy(settings *config.Settings) *Policy {
+	return &Policy{
+		Settings: settings,
+		public:   anyOf(settings.Auth.PublicChannels, channelPattern),
+		whisper:  anyOf(settings.Auth.WhisperChannels, channelPattern),
+		origins:  anyOf(settings.Auth.AllowedOrigins, originPattern),
+	}
+}
+
+// anyOf returns nil, which matches nothing, for no patterns.
+func anyOf(patterns []string, translate func(string) string) *regexp.Regexp {
+	if len(patterns) == 0 {
+		return nil
+	}
+	expressions := make([]string, len(patterns))
+	for i, pattern := range patterns {
+		expressions[i] = translate(strings.TrimSpace(pattern))
+	}
+	return regexp.MustCompile(`^(?s:` + strings.Join(expressions, "|") + `)$`)
+}
+
+func matches(patterns *regexp.Regexp, text string) bool {
+	return patterns != nil && patterns.MatchString(text)
+}
+
+var parameter = regexp.MustCompile(`/:\w+`)
+
+// channelPattern reads * as any text and, as Transmit does, /:name as one segment.
+func channelPattern(pattern string) string {
+	return parameter.ReplaceAllString(strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, `.*`), `/[^/]+`)
+}
+
+// IsInternal reports whether a channel carries commands, under any prefix. No client may read it.
+func IsInternal(channel string) bool {
+	return strings.HasPrefix(channel, "action_cable/") || strings.Contains(channel, ":action_cable/") ||
+		strings.HasPrefix(channel, "$$")
+}
+
+// IsPublic reports whether anyone may read a channel.
+func (p *Policy) IsPublic(channel string) bool { return matches(p.public, channel) }
+
+// AllowsWhispers reports whether a stream's subscribers may write to each other.
+func (p *Policy) AllowsWhispers(stream string) bool { return matches(p.whisper, stream) }
+
+// StreamChannel returns the channel that an Action Cable stream is stored under.
+func (p *Policy) StreamChannel(stream string) string {
+	if p.Rails == nil || p.Rails.ChannelPrefix == "" {
+		return stream
+	}
+	return p.Rails.ChannelPrefix + ":" + stream
+}
+
+// AllowsPublishing reports whether a request bears a publish key.
+func (p *Policy) AllowsPublishing(request *http.Request) bool {
+	scheme, token, _ := strings.Cut(request.Header.Get("Authorization"), " ")
+	// Hashing first hides the key's length too.
+	given := sha256.Sum256([]byte(strings.TrimSpace(token)))
+	return strings.EqualFold(scheme, "Bearer") && slices.ContainsFunc(p.PublishKeys, func(key config.Key) bool {
+		wanted := sha256.Sum256([]byte(key.Text))
+		return subtle.ConstantTimeCompare(given[:], wanted[:]) == 1
+	})
+}

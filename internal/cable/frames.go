@@ -1,0 +1,105 @@
+package cable
+
+import (
+	"encoding/json"
+	"strconv"
+	"time"
+
+	"github.com/gobwas/ws"
+
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/outbox"
+	"github.com/tidewire/tidewire/internal/websocket"
+)
+
+var (
+	closingBrace = []byte("}")
+	plainWelcome = text(`{"type":"welcome"}`)
+	pong         = text(`{"type":"pong"}`)
+)
+
+func text(frame string) *outbox.Frame { return websocket.Text(frame, nil, nil) }
+
+func quote(value string) string {
+	quoted, _ := json.Marshal(value) // A string always encodes.
+	return string(quoted)
+}
+
+// identity is a subscription's identifier, quoted once for all its frames.
+type identity string
+
+func (id identity) reply(kind string) *outbox.Frame {
+	return text(`{"identifier":` + string(id) + `,"type":"` + kind + `"}`)
+}
+
+// message wraps a JSON value. fields is empty, or ends in a comma.
+func (id identity) message(fields string, value []byte) *outbox.Frame {
+	return websocket.Text(`{"identifier":`+string(id)+`,`+fields+`"message":`, value, closingBrace)
+}
+
+// form is the frame for one identifier. In the extended protocol it carries the stream and the cursor.
+type form struct {
+	identity
+	quotedStream string
+}
+
+func (f form) Encode(message *log.Message) *outbox.Frame {
+	if f.quotedStream == "" {
+		return f.message("", message.Payload)
+	}
+	return f.message(`"stream_id":`+f.quotedStream+`,"epoch":"`+message.Epoch.String()+
+		`","offset":`+strconv.FormatInt(message.Position, 10)+`,`, message.Payload)
+}
+
+// ping is the current second's frame. It belongs to the turn.
+type ping struct {
+	second int64
+	frame  *outbox.Frame
+}
+
+func (p *ping) now() *outbox.Frame {
+	if second := time.Now().Unix(); second != p.second {
+		*p = ping{second, text(`{"type":"ping","message":` + strconv.FormatInt(second, 10) + `}`)}
+	}
+	return p.frame
+}
+
+// Reasons to close that only this protocol has.
+const (
+	unauthorized hub.Reason = "unauthorized"
+	tokenExpired hub.Reason = "token_expired"
+	remote       hub.Reason = "remote"
+	remoteFinal  hub.Reason = "remote_final"
+	// byApp follows a disconnect frame of the app's own.
+	byApp hub.Reason = "app"
+	// brokeProtocol and overLimit are the peer's doing, and the close code says how.
+	brokeProtocol hub.Reason = "protocol_error"
+	overLimit     hub.Reason = "over_limit"
+)
+
+// Farewell tells the client why, and whether to come back.
+func (c *session) Farewell(reason hub.Reason) *outbox.Frame {
+	code, explanation := ws.StatusNormalClosure, ""
+	if cause := c.closeCause.Load(); cause != nil {
+		code, explanation = cause.Code, cause.Cause
+	}
+	reconnect := true
+	switch reason {
+	case hub.Gone, byApp, brokeProtocol:
+		return websocket.Close("", code, explanation)
+	case remoteFinal:
+		reason, reconnect = remote, false
+	case unauthorized, tokenExpired:
+		reconnect = false
+	}
+	frame := `{"type":"disconnect","reason":"` + string(reason) + `","reconnect":` + strconv.FormatBool(reconnect) + `}`
+	return websocket.Close(frame, code, explanation)
+}
+
+// frameType returns the type of a frame that the app encoded.
+func frameType(frame string) string {
+	var header struct{ Type string }
+	_ = json.Unmarshal([]byte(frame), &header) // What is not an object has no type.
+	return header.Type
+}

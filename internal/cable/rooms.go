@@ -1,0 +1,145 @@
+package cable
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/metrics"
+)
+
+const (
+	whisperKind = "whisper"
+	// Whispers past a connection's rate or size are dropped.
+	whispersPerSecond, whisperBurst = 30, 60
+	maxWhisperBytes                 = 4096
+	// whisperLifetime is how long one may wait for the database; later it would be stale.
+	whisperLifetime = time.Second
+
+	maxMemberBytes, maxInfoBytes = 255, 4096
+	presenceField                = `"type":"presence",`
+)
+
+// room is a stream whose subscribers hear of each other, over the bus.
+type room struct {
+	stream   string
+	listener *hub.Listener
+}
+
+func (s *subscription) address(of room) log.Address {
+	return log.RoomAddress(s.session.server.Policy().StreamChannel(of.stream))
+}
+
+// enterRooms moves the subscription to the rooms of these streams, or out of one for "".
+func (s *subscription) enterRooms(t *hub.Turn, whisperStream, presenceStream string) {
+	enter := func(current *room, stream string, listen bool, handle func(*hub.Turn, log.Control)) {
+		if current.stream == stream {
+			return
+		}
+		t.Unlisten(current.listener)
+		if *current = (room{stream: stream}); stream != "" && listen {
+			current.listener = t.Listen(s.session.conn, s.address(*current), handle)
+		}
+	}
+	enter(&s.whisperRoom, whisperStream, true, s.hearWhisper)
+	// The stock client would take a presence event for a message.
+	enter(&s.presenceRoom, presenceStream, s.session.extended, s.hearPresence)
+}
+
+// A whisper's body is its sender's address and then its data.
+func (s *subscription) whisper(data json.RawMessage) {
+	c := s.session
+	if s.whisperRoom.stream == "" || len(data) == 0 {
+		return
+	}
+	if c.whispers == nil {
+		c.whispers = rate.NewLimiter(whispersPerSecond, whisperBurst)
+	}
+	if len(data) > maxWhisperBytes || !c.whispers.Allow() || c.server.Hub.Problem() != nil {
+		metrics.Refusals.WithLabelValues("whisper").Inc()
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), whisperLifetime)
+	defer cancel()
+	sender := c.conn.Address()
+	if _, err := c.server.Whispers.Do(ctx, log.Control{Kind: whisperKind, Address: s.address(s.whisperRoom), Body: append(sender[:], data...)}); err != nil {
+		metrics.Refusals.WithLabelValues("whisper").Inc()
+	}
+}
+
+func (s *subscription) hearWhisper(t *hub.Turn, control log.Control) {
+	own := s.session.conn.Address()
+	if control.Kind == whisperKind && len(control.Body) > len(own) && !bytes.HasPrefix(control.Body, own[:]) {
+		t.Send(s.session.conn, s.identity.message("", control.Body[len(own):]))
+	}
+}
+
+func (s *subscription) hearPresence(t *hub.Turn, control log.Control) {
+	if control.Kind == log.PresenceKind {
+		t.Send(s.session.conn, s.identity.message(presenceField, control.Body))
+	}
+}
+
+// joinAs seats the member that a client's command describes, if it does.
+func (s *subscription) joinAs(raw json.RawMessage) {
+	var member struct {
+		ID   json.RawMessage `json:"id"`
+		Info json.RawMessage `json:"info"`
+	}
+	if !s.session.extended || json.Unmarshal(raw, &member) != nil || member.ID == nil {
+		return
+	}
+	var number json.Number
+	if id := asText(member.ID); id != "" || json.Unmarshal(member.ID, &number) != nil {
+		s.join(id, member.Info)
+	} else {
+		s.join(number.String(), member.Info)
+	}
+}
+
+func (s *subscription) join(member string, info []byte) {
+	if len(info) == 0 {
+		info = nil
+	}
+	if s.presenceRoom.stream == "" || member == "" || len(member) > maxMemberBytes || strings.Contains(member, "\x00") ||
+		len(info) > maxInfoBytes || info != nil && log.Inspect(info) != "" {
+		metrics.Refusals.WithLabelValues("presence").Inc()
+		s.presenceFailed()
+		return
+	}
+	if s.seat != nil && s.seat.Member() == member {
+		return
+	}
+	s.leave()
+	s.seat = s.session.server.Rooms.Join(s.session.conn.Context(), s.address(s.presenceRoom), member, info)
+}
+
+func (s *subscription) leave() {
+	if s.seat != nil {
+		s.session.server.Rooms.Leave(s.seat)
+		s.seat = nil
+	}
+}
+
+func (s *subscription) listMembers() {
+	c := s.session
+	if s.presenceRoom.stream != "" {
+		if members, err := c.server.Rooms.Members(c.conn.Context(), s.address(s.presenceRoom)); err == nil {
+			c.conn.Send(s.identity.message(presenceField, members))
+			return
+		}
+	}
+	s.presenceFailed()
+}
+
+func (s *subscription) presenceFailed() {
+	if s.session.extended {
+		s.session.conn.Send(s.identity.message(presenceField, []byte(`{"type":"error"}`)))
+	}
+}

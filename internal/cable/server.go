@@ -1,0 +1,145 @@
+// Package cable speaks Action Cable, and AnyCable's extension of it, over WebSocket.
+package cable
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gobwas/ws"
+	"golang.org/x/time/rate"
+
+	"github.com/tidewire/tidewire/internal/app"
+	"github.com/tidewire/tidewire/internal/auth"
+	"github.com/tidewire/tidewire/internal/bus"
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/presence"
+	"github.com/tidewire/tidewire/internal/rpc"
+	"github.com/tidewire/tidewire/internal/websocket"
+)
+
+const (
+	plainProtocol    = "actioncable-v1-json"
+	extendedProtocol = "actioncable-v1-ext-json"
+	// stockProtocol is offered by @rails/actioncable alone, and never chosen.
+	stockProtocol = "actioncable-unsupported"
+	tokenProtocol = "anycable-token."
+
+	handshakeTimeout = 10 * time.Second
+)
+
+// Server serves /cable.
+type Server struct {
+	Hub      *hub.Hub
+	Policy   func() *auth.Policy
+	App      *app.Client
+	Rooms    *presence.Rooms
+	Whispers *bus.Lane
+	// Replica is told to clients of the extended protocol.
+	Replica string
+
+	sessions sync.WaitGroup
+	// borrowed is the input that sessions hold beyond their own allowance.
+	borrowed atomic.Int64
+	ping     ping
+}
+
+// offer is what a client says of itself through subprotocols.
+type offer struct {
+	protocol string
+	stock    bool
+	token    string
+}
+
+func readOffer(request *http.Request) (found offer) {
+	for _, header := range request.Header.Values("Sec-WebSocket-Protocol") {
+		for name := range strings.SplitSeq(header, ",") {
+			switch name = strings.TrimSpace(name); {
+			case name == extendedProtocol, name == plainProtocol && found.protocol == "":
+				found.protocol = name
+			case name == stockProtocol:
+				found.stock = true
+			case strings.HasPrefix(name, tokenProtocol):
+				found.token = name[len(tokenProtocol):]
+			}
+		}
+	}
+	return found
+}
+
+func (s *Server) ServeHTTP(response http.ResponseWriter, request *http.Request) {
+	policy := s.Policy()
+	if !policy.AdmitsOrigin(response, request) {
+		return
+	}
+	if reason := s.Hub.Refusal(); reason != "" {
+		response.Header().Set("Retry-After", "3")
+		http.Error(response, "this relay takes no connections now: "+string(reason), http.StatusServiceUnavailable)
+		return
+	}
+
+	offered := readOffer(request)
+	upgrader := ws.HTTPUpgrader{Timeout: handshakeTimeout, Protocol: func(name string) bool { return name == offered.protocol }}
+	socket, buffered, _, err := upgrader.Upgrade(request, response)
+	if err != nil {
+		// The upgrader has answered, on the socket that it took.
+		if socket != nil {
+			_ = socket.Close()
+		}
+		return
+	}
+	var early []byte
+	if n := buffered.Reader.Buffered(); n > 0 {
+		early, _ = buffered.Peek(n)
+		early = bytes.Clone(early)
+	}
+	s.open(socket.(*net.TCPConn), early, request, offered, policy)
+}
+
+func (s *Server) open(socket *net.TCPConn, early []byte, request *http.Request, offered offer, policy *auth.Policy) {
+	query := request.URL.Query()
+	sid, lineage := newSID(query)
+	c := &session{
+		server: s, socket: socket, input: websocket.NewInput(socket, early),
+		extended: offered.protocol == extendedProtocol, stock: offered.stock, lineage: lineage,
+		commands: *rate.NewLimiter(rate.Limit(policy.Limits.CommandsPerSecond), commandBurst(policy.Limits)),
+	}
+	if policy.Rails != nil && policy.Rails.RPCURL != "" {
+		c.app = rpc.NewSession(s.App, func() *config.Settings { return s.Policy().Settings }, policy.Rails.RPCURL, sid, request)
+	}
+	var opened log.Cursor
+	s.Hub.Do(func(t *hub.Turn) {
+		c.conn, opened = t.Connect(socket, log.ConnectionAddress(sid), c), t.Cursor()
+	})
+	s.sessions.Add(1)
+
+	token := cmp.Or(request.Header.Get("X-JID"), offered.token, query.Get("jid"))
+	greet := func() { c.greet(sid, token, opened) }
+	if c.app == nil {
+		greet()
+	} else {
+		c.enqueue(job{run: greet})
+	}
+	go c.await()
+}
+
+// Wait returns when every session has told the app and its rooms that it ended, or when ctx does.
+func (s *Server) Wait(ctx context.Context) {
+	ended := make(chan struct{})
+	go func() {
+		s.sessions.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,119 @@
+package cable
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/rpc"
+	"github.com/tidewire/tidewire/internal/websocket"
+)
+
+// goodbyeTimeout bounds the wait to tell a busy app about a connection that has gone.
+const goodbyeTimeout = time.Minute
+
+// session is one connection. One goroutine reads it; another, while there are jobs, runs them in order.
+type session struct {
+	server *Server
+	socket *net.TCPConn
+	conn   *hub.Conn
+	// extended is the protocol; stock is the client, which repeats a subscribe until it is answered.
+	extended, stock bool
+	lineage         lineage
+
+	welcomed, usesSince atomic.Bool
+	closeCause          atomic.Pointer[websocket.CloseError]
+
+	// These belong to the reader.
+	input    websocket.Input
+	commands rate.Limiter
+	reading  int
+
+	// These belong to the jobs.
+	app           *rpc.Session
+	knownToApp    bool
+	subscriptions map[string]*subscription
+	whispers      *rate.Limiter
+
+	mu sync.Mutex
+	// jobs[0] is running.
+	jobs []job
+	held int
+}
+
+// job is a step in a connection's life: its greeting, a command, or its end.
+type job struct {
+	run func()
+	// command and identifier tell a repeated subscribe from a new one.
+	command, identifier string
+	bytes               int
+}
+
+func (c *session) Protocol() string { return "action_cable" }
+
+func (c *session) Ping(t *hub.Turn) {
+	if !c.welcomed.Load() {
+		return
+	}
+	// At each ping the client notes the time, and after a reconnect asks for what came since. While it
+	// is behind, that would skip messages, so it gets a frame that only keeps it alive.
+	if c.usesSince.Load() && (!t.UpToDate(c.conn) || c.busy()) {
+		t.Send(c.conn, pong)
+		return
+	}
+	t.Send(c.conn, c.server.ping.now())
+}
+
+func (c *session) busy() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.jobs) > 0
+}
+
+func (c *session) enqueue(next job) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.jobs = append(c.jobs, next); len(c.jobs) == 1 {
+		go c.work(next)
+	}
+}
+
+func (c *session) work(current job) {
+	for {
+		current.run()
+		c.hold(-current.bytes)
+		c.mu.Lock()
+		c.jobs[0], c.jobs = job{}, c.jobs[1:]
+		if len(c.jobs) == 0 {
+			c.jobs = nil
+			c.mu.Unlock()
+			return
+		}
+		current = c.jobs[0]
+		c.mu.Unlock()
+	}
+}
+
+// end is the last job.
+func (c *session) end() {
+	defer c.server.sessions.Done()
+	ofApp := map[string]rpc.State{}
+	for identifier, s := range c.subscriptions {
+		if s.ofApp {
+			ofApp[identifier] = s.state
+		}
+		if s.seat != nil {
+			c.server.Rooms.Linger(s.seat)
+		}
+	}
+	if c.knownToApp {
+		ctx, cancel := context.WithTimeout(context.Background(), goodbyeTimeout)
+		defer cancel()
+		_ = c.app.Disconnect(ctx, ofApp) // The failure is logged, and nobody is left to tell.
+	}
+}
