@@ -1,0 +1,40 @@
+package relay
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"net/http"
+	"syscall"
+	"time"
+)
+
+// unsentBytes is the most that the kernel queues for one peer. Past it, a backlog is the relay's to count.
+const unsentBytes = 128 << 10
+
+// listen sets socket options once: accepted sockets inherit them.
+func listen(ctx context.Context, address string) (net.Listener, error) {
+	options := net.ListenConfig{
+		// Pings find dead peers.
+		KeepAlive: -1,
+		Control: func(_, _ string, socket syscall.RawConn) error {
+			return socket.Control(func(fd uintptr) { tuneSocket(int(fd)) })
+		},
+	}
+	// Multipath sockets do not take all the options.
+	options.SetMultipathTCP(false)
+	return options.Listen(ctx, "tcp", address)
+}
+
+func newServer(handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       30 * time.Second,
+		WriteTimeout:      time.Minute,
+		// Longer than a load balancer's, so that it is the one to close.
+		IdleTimeout:    2 * time.Minute,
+		MaxHeaderBytes: 32 << 10,
+		ErrorLog:       slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
+	}
+}

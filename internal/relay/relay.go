@@ -1,0 +1,154 @@
+// Package relay puts the parts together as tidewire serve.
+package relay
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/app"
+	"github.com/tidewire/tidewire/internal/broadcast"
+	"github.com/tidewire/tidewire/internal/bus"
+	"github.com/tidewire/tidewire/internal/cable"
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/postgres"
+	"github.com/tidewire/tidewire/internal/presence"
+	"github.com/tidewire/tidewire/internal/status"
+	"github.com/tidewire/tidewire/internal/transmit"
+	"github.com/tidewire/tidewire/internal/version"
+)
+
+const (
+	// One connection polls. The others are for everything else, and are opened only as needed.
+	sharedConnections = 3
+	whispersPerSecond = 2000
+	// windUpTimeout bounds what is left after the drain: requests under way, and goodbyes to the app.
+	windUpTimeout = time.Second
+)
+
+// Options are the command line's.
+type Options struct {
+	ConfigPath, Listen, AdminListen string
+	// Profiling serves /debug/pprof/ on the admin port.
+	Profiling bool
+}
+
+// Relay is one process's worth of everything.
+type Relay struct {
+	replica  string
+	settings *liveSettings
+	log      *log.Log
+	hub      *hub.Hub
+	rooms    *presence.Rooms
+	observed atomic.Pointer[status.Log]
+}
+
+// Serve runs a relay. When drain ends, its connections are closed over drain.window; when stop ends, at once.
+// It fails only on settings and addresses: a database that cannot be used is reported and tried again.
+func Serve(drain, stop context.Context, options Options) error {
+	settings, err := loadSettings(options.ConfigPath)
+	if err != nil {
+		return err
+	}
+	polling, err := postgres.Open(settings.get().DatabaseURL, 1)
+	if err != nil {
+		return err
+	}
+	shared, err := postgres.Open(settings.get().DatabaseURL, sharedConnections)
+	if err != nil {
+		return err
+	}
+	settings.databases = []*postgres.DB{polling, shared}
+
+	publicListener, err := listen(stop, options.Listen)
+	if err != nil {
+		return err
+	}
+	adminListener, err := listen(stop, options.AdminListen)
+	if err != nil {
+		return err
+	}
+
+	alive, end := context.WithCancel(context.Background())
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer end()
+
+	r := &Relay{settings: settings, log: log.New(shared, settings.get().Database)}
+	r.replica, _ = os.Hostname() // A nameless relay still works.
+	r.hub = hub.New(log.New(polling, settings.get().Database), r.log, settings.get)
+	r.rooms = presence.New(alive, r.log)
+	r.observed.Store(&status.Log{})
+
+	calls := app.New(settings.get)
+	sockets := &cable.Server{
+		Hub: r.hub, Policy: settings.policy.Load, App: calls, Rooms: r.rooms,
+		Whispers: bus.NewLane(r.log, whispersPerSecond), Replica: r.replica,
+	}
+	routes := http.NewServeMux()
+	routes.Handle("GET /cable", sockets)
+	routes.Handle("GET /cable/{$}", sockets)
+	routes.Handle("/__transmit/", transmit.New(alive, r.hub, r.log, settings.policy.Load, calls, r.replica))
+	routes.Handle("/_broadcast", broadcast.New(r.log, settings.policy.Load))
+	public, admin := newServer(routes), newServer(r.admin(options.Profiling))
+	public.ConnState = r.limitHandshakes()
+
+	slog.Info("listening", "public", publicListener.Addr().String(), "admin", adminListener.Addr().String(), "version", version.Version)
+	failed, fail := context.WithCancelCause(drain)
+	defer fail(nil)
+	workers.Go(func() { r.hub.Run(alive) })
+	workers.Go(func() { settings.watch(alive) })
+	workers.Go(func() { r.keepUp(alive) })
+	workers.Go(func() { fail(public.Serve(publicListener)) })
+	workers.Go(func() { fail(admin.Serve(adminListener)) })
+	<-failed.Done()
+
+	r.shutDown(stop, public, sockets)
+	_ = admin.Close()
+	if err := context.Cause(failed); drain.Err() == nil && !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func (r *Relay) shutDown(stop context.Context, public *http.Server, sockets *cable.Server) {
+	window := r.settings.get().Drain.Window.Duration
+	slog.Info("draining", "connections", r.hub.Report().Connections, "window", window.String())
+	// A proxy or a browser that kept a connection would go on sending its requests here.
+	public.SetKeepAlivesEnabled(false)
+	r.hub.Drain(stop, window)
+
+	ctx, cancel := context.WithTimeout(context.Background(), windUpTimeout)
+	defer cancel()
+	if public.Shutdown(ctx) != nil {
+		_ = public.Close()
+	}
+	// Those that arrived at the last moment, or all of them after a stop.
+	r.hub.Drain(ctx, 0)
+	sockets.Wait(ctx)
+	slog.Info("stopped")
+}
+
+// limitHandshakes bounds the connections that are still plain HTTP, which the hub does not count.
+func (r *Relay) limitHandshakes() func(net.Conn, http.ConnState) {
+	const most, mostWhenCrowded = 20_000, 500
+	var open atomic.Int64
+	return func(conn net.Conn, state http.ConnState) {
+		switch state {
+		case http.StateNew:
+			if n := open.Add(1); n > most || n > mostWhenCrowded && r.hub.Crowded() {
+				_ = conn.Close()
+			}
+		case http.StateHijacked, http.StateClosed:
+			open.Add(-1)
+		default:
+		}
+	}
+}

@@ -1,0 +1,14 @@
+package relay
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/tidewire/tidewire/internal/outbox"
+)
+
+// tuneSocket does without an option that a sandboxed kernel lacks.
+func tuneSocket(fd int) {
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
+	// Without this, pings to a peer that has vanished are sent again for a quarter of an hour.
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(outbox.StallTimeout.Milliseconds()))
+}

@@ -1,0 +1,95 @@
+// Package tail prints the log as it grows.
+package tail
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/postgres"
+)
+
+const pageBytes = 1 << 20
+
+type line struct {
+	Position int64           `json:"position"`
+	Channel  string          `json:"channel"`
+	Payload  json.RawMessage `json:"payload"`
+}
+
+type printer struct {
+	log      *log.Log
+	settings config.Config
+	channels []string
+	out      *json.Encoder
+	notes    io.Writer
+	own      log.Cursor
+}
+
+// Print writes each new message on the channels, or on all if none is given, until something fails.
+func Print(ctx context.Context, from *log.Log, settings config.Config, channels []string, out, notes io.Writer) error {
+	p := &printer{log: from, settings: settings, channels: channels, out: json.NewEncoder(out), notes: notes}
+	p.out.SetEscapeHTML(false)
+	err := from.Check(ctx)
+	for err == nil {
+		err = p.poll(ctx)
+	}
+	if errors.Is(err, log.ErrNotInLog) {
+		return errors.New("messages may have been missed: the log was restored, restarted or trimmed past this point")
+	}
+	return postgres.Explain(err)
+}
+
+func (p *printer) poll(ctx context.Context) error {
+	head, more, err := p.log.Advance(ctx, p.settings.Tuning.LateCommitWindow.Duration)
+	if err != nil {
+		return err
+	}
+	if p.own.Position == 0 {
+		if !more {
+			p.own = head
+			_, err = fmt.Fprintf(p.notes, "following from position %d\n", head.Position)
+		}
+		return err
+	}
+	if p.own == head {
+		time.Sleep(p.settings.Tuning.PollingInterval.Duration)
+		return nil
+	}
+	entries, err := p.log.Follow(ctx, p.own)
+	var page []log.Entry
+	bytes := 0
+	for i, entry := range entries {
+		if p.wants(entry) {
+			page, bytes = append(page, entry), bytes+entry.Size
+		}
+		if err == nil && (bytes >= pageBytes || i == len(entries)-1) {
+			err = p.print(ctx, page)
+			p.own, page, bytes = entry.Cursor, nil, 0
+		}
+	}
+	return err
+}
+
+func (p *printer) wants(entry log.Entry) bool {
+	return entry.MessageID != 0 && (len(p.channels) == 0 ||
+		slices.ContainsFunc(p.channels, func(name string) bool { return log.ChannelHash(name) == entry.ChannelHash }))
+}
+
+func (p *printer) print(ctx context.Context, page []log.Entry) error {
+	messages, err := p.log.Load(ctx, p.own, page, p.settings.Limits.PayloadBytes)
+	for _, message := range messages {
+		if message.Fault != "" {
+			_, _ = fmt.Fprintf(p.notes, "row %d cannot be delivered: %s\n", message.ID, message.Fault)
+		} else if err == nil {
+			err = p.out.Encode(line{message.Position, message.Channel, message.Payload})
+		}
+	}
+	return err
+}

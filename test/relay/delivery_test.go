@@ -1,0 +1,64 @@
+package relay_test
+
+import (
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/test/support/npm"
+	"github.com/tidewire/tidewire/test/support/relay"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+var _ = Describe("Delivery with default tuning, to the stock client on three relays", func() {
+	var (
+		db     *database
+		relays []*relay.Relay
+		node   *npm.Driver
+	)
+	subscribeEverywhere := func() (subscriptions []*npm.Subscription) {
+		for _, r := range relays {
+			client := must(node.Open(soon(), npm.Options{Kind: npm.ActionCable, URL: r.URL}))
+			subscriptions = append(subscriptions, must(client.Subscribe(soon(), wire.Public("chat"))))
+		}
+		return subscriptions
+	}
+	received := func(subscriptions []*npm.Subscription) func() [][]string {
+		return func() (all [][]string) {
+			for _, subscription := range subscriptions {
+				all = append(all, subscription.Messages())
+			}
+			return all
+		}
+	}
+
+	BeforeEach(func() {
+		db = newDatabase()
+		relays = startRelays(3, db, relay.Options{Config: allPublic})
+		node = startNode()
+	})
+
+	It("gives a quick commit at once, a late one when it commits, and a rollback never", func() {
+		everyone := received(subscribeEverywhere())
+		late, doomed := db.begin(), db.begin()
+		insert(late, "chat", `"A"`)
+		insert(doomed, "chat", `"never"`)
+		insert(db.Pool, "chat", `"B"`)
+		Eventually(everyone).Should(HaveEach(Equal([]string{`"B"`})))
+		Expect(doomed.Rollback(soon())).To(Succeed())
+		Consistently(everyone, "5s").Should(HaveEach(Equal([]string{`"B"`})))
+
+		Expect(late.Commit(soon())).To(Succeed())
+		insert(db.Pool, "chat", `"C"`)
+		Eventually(everyone).Should(HaveEach(Equal([]string{`"B"`, `"A"`, `"C"`})))
+		Consistently(everyone).Should(HaveEach(HaveLen(3)))
+		Eventually(relays[0].Status).Should(HaveField("Log.OpenGaps", BeZero()))
+	})
+
+	It("gives a new subscriber nothing older than itself, and nothing of another channel", func() {
+		insert(db.Pool, "chat", `"old"`)
+		everyone := received(subscribeEverywhere())
+		insert(db.Pool, "other", `"elsewhere"`)
+		insert(db.Pool, "chat", `"new"`)
+		Eventually(everyone).Should(HaveEach(Equal([]string{`"new"`})))
+	})
+})
