@@ -1,0 +1,62 @@
+package v1alpha1
+
+// Conditions that are always present.
+const (
+	Ready         = "Ready"
+	DatabaseReady = "DatabaseReady"
+	SchemaReady   = "SchemaReady"
+	Delivering    = "Delivering"
+	ConfigCurrent = "ConfigCurrent"
+)
+
+// Conditions that are present only while true. While Ready is false, so is exactly one of the first two.
+const (
+	Reconciling       = "Reconciling"
+	Stalled           = "Stalled"
+	PublisherOpen     = "PublisherOpen"
+	RowsUndeliverable = "RowsUndeliverable"
+	ConsumerLagging   = "ConsumerLagging"
+	UpkeepFailing     = "UpkeepFailing"
+)
+
+// Reasons for which all is well.
+const (
+	ReasonDelivering   = "Delivering"
+	ReasonScaledToZero = "ScaledToZero"
+	ReasonConnected    = "Connected"
+	ReasonMigrated     = "Migrated"
+	ReasonLoaded       = "Loaded"
+)
+
+// Reasons for work in progress.
+const (
+	ReasonMigrating         = "Migrating"
+	ReasonRollingOut        = "RollingOut"
+	ReasonConfigPropagating = "ConfigPropagating"
+	ReasonNoReports         = "NoReports"
+)
+
+// Reasons for faults that the operator finds. Relays and the migration report further ones.
+const (
+	ReasonInvalidSpec      = "InvalidSpec"
+	ReasonSecretMissing    = "SecretMissing"
+	ReasonNameTaken        = "NameTaken"
+	ReasonAPIError         = "APIError"
+	ReasonPodsNotCreated   = "PodsNotCreated"
+	ReasonUnschedulable    = "Unschedulable"
+	ReasonImagePullFailed  = "ImagePullFailed"
+	ReasonCrashLoop        = "CrashLoop"
+	ReasonContainerFailed  = "ContainerFailed"
+	ReasonRelayUnreachable = "RelayUnreachable"
+	ReasonRelayLagging     = "RelayLagging"
+	ReasonRolloutStuck     = "RolloutStuck"
+)
+
+// Reasons for attention while delivery goes on.
+const (
+	ReasonLongTransaction = "LongTransaction"
+	ReasonRowsSkipped     = "RowsSkipped"
+	ReasonConsumerBehind  = "ConsumerBehind"
+	ReasonCursorInvalid   = "CursorInvalid"
+	ReasonTrimFailed      = "TrimFailed"
+)

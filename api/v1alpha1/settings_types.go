@@ -1,0 +1,191 @@
+package v1alpha1
+
+// Duration is text, not metav1.Duration, which knows no days.
+// +kubebuilder:validation:MaxLength=32
+// +kubebuilder:validation:XValidation:rule=`self != '' && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')`,message="must be a duration such as 25ms, 1h30m or 1d"
+type Duration string
+
+// URL is an address of the app.
+// +kubebuilder:validation:MaxLength=2048
+// +kubebuilder:validation:XValidation:rule="isURL(self) && url(self).getScheme() in ['http', 'https'] && url(self).getHost() != ''",message="must be an http:// or https:// URL"
+type URL string
+
+// SecretRef names a Secret in the RealtimeCluster's namespace.
+type SecretRef struct {
+	// The name of a Secret in this namespace.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	Name string `json:"name"`
+}
+
+// SecretKeyRef names one value in a Secret.
+type SecretKeyRef struct {
+	// The name of a Secret in this namespace.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	Name string `json:"name"`
+	// The key within that Secret.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[-._a-zA-Z0-9]+$`
+	Key string `json:"key"`
+}
+
+// Database says how to reach PostgreSQL and what to use in it.
+type Database struct {
+	// The connection URL, such as postgres://user:password@host/name. A new value reaches running relays.
+	URLSecretRef SecretKeyRef `json:"urlSecretRef"`
+	// A URL with the right to create the schema, seen only by the migration. Default: urlSecretRef.
+	MigrationURLSecretRef *SecretKeyRef `json:"migrationURLSecretRef,omitempty"`
+	// Certificates for the connection.
+	// +optional
+	TLS DatabaseTLS `json:"tls,omitzero"`
+	// The schema that holds Tidewire's own tables and functions. It cannot be changed. Default: tidewire.
+	// +kubebuilder:default=tidewire
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[A-Za-z_][A-Za-z0-9_]*$`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed: make a new RealtimeCluster"
+	Schema string `json:"schema,omitempty"`
+	// The messages table, as name or schema.name. It cannot be changed. Default: solid_cable_messages.
+	// +kubebuilder:default=solid_cable_messages
+	// +kubebuilder:validation:MaxLength=127
+	// +kubebuilder:validation:Pattern=`^([A-Za-z_][A-Za-z0-9_]{0,62}\.)?[A-Za-z_][A-Za-z0-9_]{0,62}$`
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cannot be changed: make a new RealtimeCluster"
+	Table string `json:"table,omitempty"`
+}
+
+// DatabaseTLS holds certificates for the connection to PostgreSQL.
+type DatabaseTLS struct {
+	// The authority that signed the server's certificate. With it, sslmode is verify-full unless the URL says otherwise.
+	CASecretRef *SecretKeyRef `json:"caSecretRef,omitempty"`
+	// A client certificate, in the keys tls.crt and tls.key.
+	ClientCertSecretRef *SecretRef `json:"clientCertSecretRef,omitempty"`
+}
+
+// Tuning trades latency and history against load on the database.
+// +kubebuilder:validation:XValidation:rule="self.retention.contains('d') || self.pollingInterval.contains('d') || duration(self.retention) >= duration(self.pollingInterval) + duration(self.pollingInterval)",message="retention must be at least twice pollingInterval"
+type Tuning struct {
+	// How often each relay asks for new messages, from 1ms to 1m. Half of it is the mean added latency. Default: 25ms.
+	// +kubebuilder:default="25ms"
+	// +kubebuilder:validation:XValidation:rule="!self.contains('d') && duration(self) >= duration('1ms') && duration(self) <= duration('1m')",message="must be between 1ms and 1m"
+	PollingInterval Duration `json:"pollingInterval,omitempty"`
+	// How long messages are kept, and so how far back a client can resume, from 1s to 3650d. Default: 24h.
+	// +kubebuilder:default="24h"
+	// +kubebuilder:validation:XValidation:rule="self.contains('d') ? !self.matches('^[0.]+d$') && double(self.split('d')[0]) <= 3650.0 : duration(self) >= duration('1s') && duration(self) <= duration('87600h')",message="must be between 1s and 3650d"
+	Retention Duration `json:"retention,omitempty"`
+	// How long a missing id is simply read again before relays look for its holder, and the age past which that
+	// holder is reported, from 1ms to 1d. It trades cost, never correctness. Default: 1s.
+	// +kubebuilder:default="1s"
+	// +kubebuilder:validation:XValidation:rule="self.contains('d') ? self == '1d' : duration(self) >= duration('1ms') && duration(self) <= duration('24h')",message="must be between 1ms and 1d"
+	LateCommitWindow Duration `json:"lateCommitWindow,omitempty"`
+}
+
+// Drain paces a shutdown.
+type Drain struct {
+	// The time over which a stopping relay closes its connections, from 0s to 1h. The preStop pause and the
+	// grace period follow from it, so a change replaces the relays. Default: 20s.
+	// +kubebuilder:default="20s"
+	// +kubebuilder:validation:XValidation:rule="!self.contains('d') && duration(self) <= duration('1h')",message="must be between 0s and 1h"
+	Window Duration `json:"window,omitempty"`
+}
+
+// Auth says who may read and publish.
+// +kubebuilder:validation:XValidation:rule="!has(self.requireJWT) || !self.requireJWT || has(self.jwtKeySecretRef)",message="requireJWT needs jwtKeySecretRef"
+type Auth struct {
+	// The key that verifies signed stream names. Several keys, one a line, overlap during a rotation.
+	StreamKeySecretRef *SecretKeyRef `json:"streamKeySecretRef,omitempty"`
+	// The bearer token for POST /_broadcast, which is off without it.
+	PublishKeySecretRef *SecretKeyRef `json:"publishKeySecretRef,omitempty"`
+	// The key that verifies JWT identification.
+	JWTKeySecretRef *SecretKeyRef `json:"jwtKeySecretRef,omitempty"`
+	// Refuse Action Cable connections that bring no token. Default: false.
+	RequireJWT bool `json:"requireJWT,omitempty"`
+	// Patterns, such as news/*, of channels that anyone may read. Default: none.
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=512
+	PublicChannels []string `json:"publicChannels,omitempty"`
+	// Patterns of streams whose subscribers may whisper. Default: none.
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=512
+	WhisperChannels []string `json:"whisperChannels,omitempty"`
+	// Origins, such as https://app.example.com, from which browsers may connect. Default: only the request's own.
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MaxLength=512
+	// +kubebuilder:validation:items:Pattern=`^(\*|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+/?)$`
+	AllowedOrigins []string `json:"allowedOrigins,omitempty"`
+	// Asks the app about Transmit subscriptions.
+	Webhook *Webhook `json:"webhook,omitempty"`
+}
+
+// Webhook asks the app about Transmit subscriptions.
+type Webhook struct {
+	// Where to POST each subscription: 2xx allows it and 4xx denies it.
+	URL URL `json:"url"`
+}
+
+// Rails connects the relays to a Rails app.
+type Rails struct {
+	// The app's AnyCable HTTP RPC endpoint, which runs its own connection and channel classes. Default: none.
+	RPCURL URL `json:"rpcURL,omitempty"`
+	// The bearer token for rpcURL.
+	RPCKeySecretRef *SecretKeyRef `json:"rpcKeySecretRef,omitempty"`
+	// The channel_prefix of the app's cable.yml. Default: none.
+	// +kubebuilder:validation:MaxLength=512
+	ChannelPrefix string `json:"channelPrefix,omitempty"`
+}
+
+// Limits bound what clients and publishers can make one relay hold or do.
+// +kubebuilder:validation:XValidation:rule="self.totalBacklogBytes >= self.backlogBytes",message="totalBacklogBytes must be at least backlogBytes"
+type Limits struct {
+	// Connections per relay. Default: 50000.
+	// +kubebuilder:default=50000
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=10000000
+	Connections int64 `json:"connections,omitempty"`
+	// Subscriptions per connection. Default: 1000.
+	// +kubebuilder:default=1000
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000
+	Subscriptions int64 `json:"subscriptions,omitempty"`
+	// Commands a second per connection, after a burst of twice subscriptions. Default: 200.
+	// +kubebuilder:default=200
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000
+	CommandsPerSecond int64 `json:"commandsPerSecond,omitempty"`
+	// The size of a WebSocket message from a client. Default: 131072 (128 KiB).
+	// +kubebuilder:default=131072
+	// +kubebuilder:validation:Minimum=1024
+	// +kubebuilder:validation:Maximum=67108864
+	CommandBytes int64 `json:"commandBytes,omitempty"`
+	// The size of a message to clients. Default: 2097152 (2 MiB).
+	// +kubebuilder:default=2097152
+	// +kubebuilder:validation:Minimum=1024
+	// +kubebuilder:validation:Maximum=268435456
+	PayloadBytes int64 `json:"payloadBytes,omitempty"`
+	// What may wait for one slow reader. Default: 8388608 (8 MiB).
+	// +kubebuilder:default=8388608
+	// +kubebuilder:validation:Minimum=1024
+	// +kubebuilder:validation:Maximum=1073741824
+	BacklogBytes int64 `json:"backlogBytes,omitempty"`
+	// What may wait for all slow readers together. Default: 67108864 (64 MiB).
+	// +kubebuilder:default=67108864
+	// +kubebuilder:validation:Maximum=1099511627776
+	TotalBacklogBytes int64 `json:"totalBacklogBytes,omitempty"`
+	// Messages in one stream's replayed history. Default: 100000.
+	// +kubebuilder:default=100000
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000000
+	ReplayMessages int64 `json:"replayMessages,omitempty"`
+	// Webhook and RPC calls in flight. Default: 64.
+	// +kubebuilder:default=64
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=10000
+	AppCalls int64 `json:"appCalls,omitempty"`
+}
+
+// Console is the read-only page on the admin port.
+type Console struct {
+	// Serve the page at / on port 9090, which the Service does not expose. Default: false.
+	Enabled bool `json:"enabled,omitempty"`
+}

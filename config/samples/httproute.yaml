@@ -1,0 +1,17 @@
+# Sends the realtime paths of the app's own host to the relays. /_broadcast stays inside the cluster.
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata:
+  name: chat
+spec:
+  parentRefs:
+    - name: public
+  hostnames: [app.example.com]
+  rules:
+    - matches:
+        - path: {type: PathPrefix, value: /cable}
+        - path: {type: PathPrefix, value: /__transmit}
+      # An event stream is one response that never ends. Zero turns the timeout off.
+      timeouts: {request: 0s}
+      backendRefs:
+        - {name: chat, port: 80}

@@ -1,0 +1,83 @@
+package controllers
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+const (
+	undeliverableShownFor = 10 * time.Minute
+	maxConsumerLag        = 5 * time.Minute
+)
+
+// attention lists what needs a look although delivery goes on. Messages hold no running counts or ages,
+// so that they stay the same while the cause does.
+func attention(relays []relay) []metav1.Condition {
+	var reports []*status.Report
+	for _, r := range relays {
+		if r.polling() {
+			reports = append(reports, r.report)
+		}
+	}
+	var conditions []metav1.Condition
+	check := func(conditionType string, find func(*status.Report) *finding) {
+		if found := first(reports, find); found != nil {
+			conditions = append(conditions, condition(conditionType, metav1.ConditionTrue, found))
+		}
+	}
+	check(v1alpha1.PublisherOpen, openPublisher)
+	check(v1alpha1.RowsUndeliverable, undeliverableRows)
+	check(v1alpha1.ConsumerLagging, laggingConsumer)
+	check(v1alpha1.UpkeepFailing, failingUpkeep)
+	return conditions
+}
+
+func openPublisher(report *status.Report) *finding {
+	if len(report.Log.Publishers) == 0 {
+		return nil
+	}
+	publisher := report.Log.Publishers[0]
+	holder := fmt.Sprintf("backend %d (user %q, application %q)", publisher.PID, publisher.User, publisher.Application)
+	if publisher.PID == 0 {
+		holder = fmt.Sprintf("prepared transaction %q", publisher.Prepared)
+	}
+	return findingf(v1alpha1.ReasonLongTransaction,
+		"%s has been publishing for longer than lateCommitWindow; only its own messages wait, until it commits or rolls back", holder)
+}
+
+func undeliverableRows(report *status.Report) *finding {
+	for _, cause := range slices.Sorted(maps.Keys(report.Undeliverable)) {
+		if rows := report.Undeliverable[cause]; time.Since(rows.LastAt) < undeliverableShownFor {
+			return findingf(v1alpha1.ReasonRowsSkipped, "rows were skipped (%s), most recently id %d; correct their publisher", cause, rows.LastID)
+		}
+	}
+	return nil
+}
+
+func laggingConsumer(report *status.Report) *finding {
+	return first(report.Log.Consumers, func(consumer status.Consumer) *finding {
+		switch {
+		case !consumer.Valid:
+			return findingf(v1alpha1.ReasonCursorInvalid, "the cursor of consumer %q no longer belongs to the log; drop it and start again", consumer.Name)
+		case consumer.HoldsRetention:
+			return findingf(v1alpha1.ReasonConsumerBehind, "consumer %q keeps expired messages from being deleted; run it or drop it", consumer.Name)
+		case consumer.LagSeconds > maxConsumerLag.Seconds():
+			return findingf(v1alpha1.ReasonConsumerBehind, "consumer %q is over %v behind; run it or drop it", consumer.Name, maxConsumerLag)
+		}
+		return nil
+	})
+}
+
+func failingUpkeep(report *status.Report) *finding {
+	if report.Log.UpkeepError == "" {
+		return nil
+	}
+	return findingf(v1alpha1.ReasonTrimFailed, "expired messages are not being deleted: %s", report.Log.UpkeepError)
+}

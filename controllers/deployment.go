@@ -1,0 +1,106 @@
+package controllers
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/internal/config"
+)
+
+const (
+	// windowAnnotation is the longest drain that a pod's grace period allows.
+	windowAnnotation = "tidewire.dev/drain-window"
+	// mountsAnnotation names the set of Secret keys that a pod mounts.
+	mountsAnnotation = "tidewire.dev/mounts"
+
+	// A relay exits within 3 seconds of its window's end.
+	exitSeconds = 10
+)
+
+func buildDeployment(cluster *v1alpha1.RealtimeCluster, window time.Duration) *appsv1.Deployment {
+	secrets := relaySecrets(cluster)
+	windowSeconds := int64(math.Ceil(window.Seconds()))
+	// The pause lets proxies drop the pod before its first client is told to reconnect.
+	preStopSeconds := min(max(windowSeconds/4, 2), 5)
+
+	pod := buildPod(cluster, relayName, "serve", secrets)
+	pod.Annotations = merged(pod.Annotations, map[string]string{
+		windowAnnotation: window.String(),
+		mountsAnnotation: digest(secrets),
+		// The real revision is set on each pod: here, it would replace them all.
+		revisionAnnotation: "new",
+	})
+	pod.Spec.TerminationGracePeriodSeconds = new(preStopSeconds + windowSeconds + exitSeconds)
+	pod.Spec.TopologySpreadConstraints = spread(cluster)
+
+	revision := fileVariable(config.RevisionVar + config.FileSuffix)
+	volume := pod.Spec.Volumes[0].Projected
+	volume.Sources = append(volume.Sources, corev1.VolumeProjection{DownwardAPI: &corev1.DownwardAPIProjection{
+		Items: []corev1.DownwardAPIVolumeFile{{
+			Path:     revision.Name,
+			FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: fmt.Sprintf("metadata.annotations['%s']", revisionAnnotation)},
+		}},
+	}})
+
+	relay := &pod.Spec.Containers[0]
+	relay.Args = append(relay.Args, "--listen", ":8080", "--admin-listen", ":9090")
+	relay.Env = append(relay.Env, revision)
+	relay.Ports = []corev1.ContainerPort{{Name: httpPortName, ContainerPort: 8080}, {Name: adminPortName, ContainerPort: 9090}}
+	relay.ReadinessProbe = probe("/readyz", 1)
+	relay.LivenessProbe = probe("/healthz", 10)
+	relay.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: preStopSeconds}}}
+
+	return &appsv1.Deployment{
+		ObjectMeta: childMeta(cluster, relayName),
+		Spec: appsv1.DeploymentSpec{
+			Replicas: cluster.Spec.Replicas,
+			Selector: &metav1.LabelSelector{MatchLabels: selector(cluster, relayName)},
+			Template: pod,
+			Strategy: appsv1.DeploymentStrategy{
+				Type: appsv1.RollingUpdateDeploymentStrategyType,
+				// With all new pods started at once, a drained client seldom lands on a pod that drains next.
+				RollingUpdate: &appsv1.RollingUpdateDeployment{
+					MaxUnavailable: new(intstr.FromInt32(0)),
+					MaxSurge:       new(intstr.FromString("100%")),
+				},
+			},
+		},
+	}
+}
+
+// probe is patient, because a busy relay that is restarted or hidden passes its load to the others.
+func probe(path string, periodSeconds int32) *corev1.Probe {
+	return &corev1.Probe{
+		ProbeHandler:     corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString(adminPortName)}},
+		PeriodSeconds:    periodSeconds,
+		TimeoutSeconds:   5,
+		FailureThreshold: 6,
+	}
+}
+
+func spread(cluster *v1alpha1.RealtimeCluster) []corev1.TopologySpreadConstraint {
+	constraints := slices.Clone(cluster.Spec.Pod.TopologySpreadConstraints)
+	if len(constraints) == 0 {
+		for _, key := range []string{corev1.LabelTopologyZone, corev1.LabelHostname} {
+			constraints = append(constraints, corev1.TopologySpreadConstraint{
+				TopologyKey:       key,
+				MaxSkew:           1,
+				WhenUnsatisfiable: corev1.ScheduleAnyway,
+				MatchLabelKeys:    []string{appsv1.DefaultDeploymentUniqueLabelKey},
+			})
+		}
+	}
+	for i, constraint := range constraints {
+		constraints[i].LabelSelector = cmp.Or(constraint.LabelSelector, &metav1.LabelSelector{MatchLabels: selector(cluster, relayName)})
+	}
+	return constraints
+}

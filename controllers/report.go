@@ -1,0 +1,96 @@
+package controllers
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/tidewire/tidewire/api/v1alpha1"
+)
+
+// detailInterval is how often status is written when only a count or a message has changed.
+const detailInterval = 15 * time.Second
+
+var attentionTypes = []string{v1alpha1.PublisherOpen, v1alpha1.RowsUndeliverable, v1alpha1.ConsumerLagging, v1alpha1.UpkeepFailing}
+
+// report is the one place where status is written.
+func (p *pass) report(ctx context.Context, object *unstructured.Unstructured) error {
+	before, after := p.cluster.Status, p.status()
+	if equality.Semantic.DeepEqual(before, after) ||
+		time.Since(p.memory.reportedAt) < detailInterval && equality.Semantic.DeepEqual(withoutDetail(before), withoutDetail(after)) {
+		return nil
+	}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&after)
+	if err != nil {
+		return err
+	}
+	object.Object["status"] = fields
+	if err := p.client.Status().Update(ctx, object); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		// The watch is about to bring the newer object, and with it another pass.
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("writing status: %w", err)
+	}
+	p.memory.reportedAt = time.Now()
+	p.recordTransitions(before.Conditions, after.Conditions)
+	return nil
+}
+
+func (p *pass) status() v1alpha1.RealtimeClusterStatus {
+	serving := p.serving()
+	status := v1alpha1.RealtimeClusterStatus{
+		ObservedGeneration: p.cluster.Generation,
+		Replicas:           int32(len(serving)),
+		DeliveringReplicas: int32(count(serving, relay.delivering)),
+		Selector:           labels.FormatLabels(selector(p.cluster, relayName)),
+		Migrated:           p.migrated,
+	}
+	for _, relay := range p.relays {
+		if relay.report != nil {
+			status.Connections += int64(relay.report.Connections)
+		}
+	}
+	for _, condition := range p.conditions() {
+		condition.ObservedGeneration = p.cluster.Generation
+		if previous := meta.FindStatusCondition(p.cluster.Status.Conditions, condition.Type); previous != nil && previous.Status == condition.Status {
+			condition.LastTransitionTime = previous.LastTransitionTime
+		}
+		meta.SetStatusCondition(&status.Conditions, condition)
+	}
+	return status
+}
+
+func withoutDetail(status v1alpha1.RealtimeClusterStatus) v1alpha1.RealtimeClusterStatus {
+	status.Connections, status.Conditions = 0, slices.Clone(status.Conditions)
+	for i := range status.Conditions {
+		status.Conditions[i].Message = ""
+	}
+	return status
+}
+
+// recordTransitions emits an event when Ready changes its reason, and when something starts or stops needing attention.
+func (p *pass) recordTransitions(before, after []metav1.Condition) {
+	for _, conditionType := range append([]string{v1alpha1.Ready}, attentionTypes...) {
+		was, is := meta.FindStatusCondition(before, conditionType), meta.FindStatusCondition(after, conditionType)
+		switch {
+		case is == nil && was != nil:
+			p.events.Eventf(p.cluster, nil, corev1.EventTypeNormal, "Cleared", conditionType, "%s no longer holds", conditionType)
+		case is != nil && (was == nil || was.Reason != is.Reason):
+			severity := corev1.EventTypeWarning
+			if conditionType == v1alpha1.Ready && (is.Status == metav1.ConditionTrue || (&finding{reason: is.Reason}).progress()) {
+				severity = corev1.EventTypeNormal
+			}
+			p.events.Eventf(p.cluster, nil, severity, is.Reason, conditionType, "%s", is.Message)
+		}
+	}
+}

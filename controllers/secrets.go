@@ -1,0 +1,117 @@
+package controllers
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/internal/config"
+)
+
+// secretFile is one Secret key, mounted as a file that Variable names.
+type secretFile struct {
+	v1alpha1.SecretKeyRef
+	Variable string
+}
+
+func databaseSecrets(url v1alpha1.SecretKeyRef, tls v1alpha1.DatabaseTLS) []secretFile {
+	files := []secretFile{{url, config.DatabaseURLVar + config.FileSuffix}}
+	if tls.CASecretRef != nil {
+		files = append(files, secretFile{*tls.CASecretRef, "PGSSLROOTCERT"})
+	}
+	if cert := tls.ClientCertSecretRef; cert != nil {
+		files = append(files,
+			secretFile{v1alpha1.SecretKeyRef{Name: cert.Name, Key: corev1.TLSCertKey}, "PGSSLCERT"},
+			secretFile{v1alpha1.SecretKeyRef{Name: cert.Name, Key: corev1.TLSPrivateKeyKey}, "PGSSLKEY"})
+	}
+	return files
+}
+
+func migrationSecrets(cluster *v1alpha1.RealtimeCluster) []secretFile {
+	database := cluster.Spec.Database
+	if database.MigrationURLSecretRef != nil {
+		return databaseSecrets(*database.MigrationURLSecretRef, database.TLS)
+	}
+	return databaseSecrets(database.URLSecretRef, database.TLS)
+}
+
+func relaySecrets(cluster *v1alpha1.RealtimeCluster) []secretFile {
+	spec := cluster.Spec
+	files := databaseSecrets(spec.Database.URLSecretRef, spec.Database.TLS)
+	addKey := func(ref *v1alpha1.SecretKeyRef, variable string) {
+		if ref != nil {
+			files = append(files, secretFile{*ref, variable + config.FileSuffix})
+		}
+	}
+	addKey(spec.Auth.StreamKeySecretRef, config.StreamKeyVar)
+	addKey(spec.Auth.PublishKeySecretRef, config.PublishKeyVar)
+	addKey(spec.Auth.JWTKeySecretRef, config.JWTKeyVar)
+	if spec.Rails != nil {
+		addKey(spec.Rails.RPCKeySecretRef, config.RPCKeyVar)
+	}
+	return files
+}
+
+func allSecrets(cluster *v1alpha1.RealtimeCluster) []secretFile {
+	return slices.Concat(relaySecrets(cluster), migrationSecrets(cluster))
+}
+
+// secretOutline is all that the operator keeps of a Secret.
+type secretOutline struct {
+	version    string
+	filledKeys []string
+}
+
+func secretMetadata() *metav1.PartialObjectMetadata {
+	return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}}
+}
+
+// secretVersions checks that each file will have contents, and returns the versions of their Secrets.
+func (p *pass) secretVersions(ctx context.Context, files []secretFile) ([]string, error) {
+	var versions []string
+	for _, file := range files {
+		outline, err := p.outlineSecret(ctx, file.Name)
+		switch {
+		case apierrors.IsNotFound(err):
+			return nil, findingf(v1alpha1.ReasonSecretMissing, "Secret %q does not exist; create it with the key %q", file.Name, file.Key)
+		case err != nil:
+			return nil, fmt.Errorf("reading Secret %q: %w", file.Name, err)
+		case !slices.Contains(outline.filledKeys, file.Key):
+			return nil, findingf(v1alpha1.ReasonSecretMissing, "Secret %q has no value for the key %q; add one, or name one of %q",
+				file.Name, file.Key, outline.filledKeys)
+		}
+		versions = append(versions, outline.version)
+	}
+	return versions, nil
+}
+
+// outlineSecret reads a Secret only when the watch on its metadata shows a new version.
+func (p *pass) outlineSecret(ctx context.Context, name string) (secretOutline, error) {
+	key, metadata := client.ObjectKey{Namespace: p.cluster.Namespace, Name: name}, secretMetadata()
+	if err := p.client.Get(ctx, key, metadata); err != nil {
+		return secretOutline{}, err
+	}
+	if known := p.memory.secrets[name]; known.version == metadata.ResourceVersion {
+		return known, nil
+	}
+	var secret corev1.Secret
+	if err := p.uncached.Get(ctx, key, &secret); err != nil {
+		return secretOutline{}, err
+	}
+	outline := secretOutline{version: secret.ResourceVersion}
+	for key, value := range secret.Data {
+		if len(bytes.TrimSpace(value)) > 0 {
+			outline.filledKeys = append(outline.filledKeys, key)
+		}
+	}
+	slices.Sort(outline.filledKeys)
+	p.memory.secrets[name] = outline
+	return outline, nil
+}
