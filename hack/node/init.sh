@@ -34,6 +34,15 @@ isolate_files() {
   cgroups_mount
 }
 
+# PostgreSQL runs as nobody and finds its files by their full path, so a closed folder on the way is covered by an open one.
+open_tools() {
+  local dir=$TOOLS
+  until "${AS_NOBODY[@]}" test -e "$dir"; do dir=$(dirname "$dir"); done
+  "${AS_NOBODY[@]}" test -x "$dir" || mount -t tmpfs -o mode=755 tmpfs "$dir"
+  mkdir -p "$TOOLS"
+  mount --bind /run/tools "$TOOLS"
+}
+
 # Only /proc/sys/net belongs to a namespace. The rest turns read-only, with stand-ins for what the kubelet insists on.
 isolate_sysctls() {
   local dir setting
@@ -63,6 +72,7 @@ create_network() {
 
 hostname node
 isolate_files
+open_tools
 isolate_sysctls
 mount --make-rshared /
 export PATH=$NODE_PATH HOME=/run/node KUBECONFIG=/run/node/kubeconfig

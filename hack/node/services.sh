@@ -3,6 +3,7 @@
 
 NODE_IP=10.244.0.1
 SERVICE_RANGE=10.96.0.0/16
+AS_NOBODY=(setpriv --reuid 65534 --regid 65534 --clear-groups)
 
 # run NAME COMMAND...
 declare -A pids
@@ -60,14 +61,13 @@ create_credentials() (
 )
 
 postgres_server() {
-  local as_nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
   install -d -o 65534 /var/lib/postgres
   cd /var/lib/postgres || exit
   sed -E 's|.*:(\w+)@.*|\1|' /run/node/database-url >password
-  "${as_nobody[@]}" initdb --pgdata data --username postgres --pwfile password --auth scram-sha-256 --encoding UTF8 --no-locale --no-sync
+  "${AS_NOBODY[@]}" initdb --pgdata data --username postgres --pwfile password --auth scram-sha-256 --encoding UTF8 --no-locale --no-sync
   rm password
   echo "host all all $NODE_IP/24 scram-sha-256" >>data/pg_hba.conf
-  exec "${as_nobody[@]}" postgres -D data -h '*' -k '' -c fsync=off -c max_connections=300
+  exec "${AS_NOBODY[@]}" postgres -D data -h '*' -k '' -c fsync=off -c max_connections=300
 }
 
 start_control_plane() {
