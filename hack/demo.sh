@@ -3,6 +3,7 @@
 export CLUSTER=demo
 source "$(dirname "$0")/lib.sh"
 cd "$ROOT"
+use_cluster
 
 ! hack/cluster.sh status 2>/dev/null || die "the demo is already running; if its terminal is gone: CLUSTER=demo hack/cluster.sh down"
 hack/tools.sh demo

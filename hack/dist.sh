@@ -2,6 +2,7 @@
 # Writes everything that ships to dist/, stamped with VERSION and naming IMAGE.
 source "$(dirname "$0")/lib.sh"
 cd "$ROOT"
+use_cluster
 dist=${DIST:-$ROOT/dist}
 platforms=${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}
 
@@ -18,7 +19,7 @@ cp -r charts/tidewire "$work"
 sed -i "s|repository: localhost/tidewire|repository: $IMAGE|" "$work/tidewire/values.yaml"
 helm package "$work/tidewire" --version "$VERSION" --app-version "$VERSION" --destination "$dist" >/dev/null
 {
-  echo "{apiVersion: v1, kind: Namespace, metadata: {name: tidewire-system}}"
+  cat config/default/namespace.yaml
   helm template tidewire "$dist/tidewire-$VERSION.tgz" --namespace tidewire-system
 } >"$dist/install.yaml"
 

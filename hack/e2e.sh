@@ -13,6 +13,7 @@ if [[ ${E2E_KUBECONFIG:-} ]]; then
   exec "$@" --label-filter='!node' ./test/e2e
 fi
 
+use_cluster
 hack/tools.sh browser demo
 images=$ROOT/.run/$CLUSTER-images
 mkdir -p "$images"

@@ -27,6 +27,5 @@ STATE=$ROOT/.run/$CLUSTER
 # Inside the node, .tools and the state are mounted at short paths that every user can enter.
 NODE_PATH=/run/node/bin:/run/tools/kubernetes/bin:/run/tools/node/bin:/run/tools/debian/usr/bin:/run/tools/postgres-18/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
-# These always name the local cluster, never the user's current context.
-kubectl() { "$TOOLS/kubernetes/bin/kubectl" --kubeconfig "$STATE/kubeconfig" "$@"; }
-helm() { "$TOOLS/kubernetes/bin/helm" --kubeconfig "$STATE/kubeconfig" "$@"; }
+# Points kubectl and helm at the local cluster, never at the user's current context.
+use_cluster() { export KUBECONFIG=$STATE/kubeconfig PATH=$TOOLS/kubernetes/bin:$PATH; }
