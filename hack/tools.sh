@@ -6,6 +6,7 @@
 #   postgres     PostgreSQL 15 and 18 (or one: postgres-15, postgres-18)
 #   kubernetes   the control plane, kubectl and Helm
 #   node         what the local cluster needs beyond that to run pods
+#   gateway-api  HTTPRoute's CRD, to check the sample against
 #   lint         golangci-lint and ShellCheck
 #   npm          the JavaScript clients and examples, into their own node_modules
 #   demo         the demo page's JavaScript, likewise
@@ -41,6 +42,13 @@ unpack_debs() {
   (cd "$1/cache" && "${apt[@]}" download "${@:2}")
   for deb in "$1"/cache/*.deb; do dpkg --extract "$deb" "$1"; done
   rm -rf "$1"/{lists,cache}
+}
+
+# copy_from_module MODULE@VERSION PATH DIR
+copy_from_module() {
+  (cd / && go mod download "$1")
+  mkdir "$3"
+  cp --no-preserve=mode "$(go env GOMODCACHE)/$1/$2" "$3"
 }
 
 # system PACKAGE CHECK...: notes PACKAGE as missing unless CHECK succeeds.
@@ -82,6 +90,10 @@ group() {
     once "$TOOLS/debian" "${debs[*]}" unpack_debs "$TOOLS/debian" "${debs[@]}"
     system iproute2 command -v ip
     system openssl command -v openssl
+    ;;
+  gateway-api)
+    local module=sigs.k8s.io/gateway-api@v1.4.1
+    once "$TOOLS/$1" $module copy_from_module $module config/crd/standard/gateway.networking.k8s.io_httproutes.yaml "$TOOLS/$1"
     ;;
   lint) conda "$1" golangci-lint=2.12.2 shellcheck=0.11.0 ;;
   npm) npm_packages "$ROOT"/{test/clients,examples/*} ;;
