@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -41,37 +40,33 @@ func (p *pass) claim(ctx context.Context, child client.Object) (client.Object, e
 	return existing, nil
 }
 
-// apply makes a child as desired.
+// apply makes a child as desired, and returns it as it then is.
 // It sends nothing while neither the wish nor the object has changed since the last time.
-func (p *pass) apply(ctx context.Context, child client.Object) error {
+func (p *pass) apply(ctx context.Context, child client.Object) (client.Object, error) {
 	existing, err := p.claim(ctx, child)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	kind, err := p.client.GroupVersionKindFor(child)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	wish := digest(child)
 	if p.memory.applied[kind.Kind] == wish+existing.GetResourceVersion() {
-		return nil
+		return existing, nil
 	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(child)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	delete(fields, "status")
 	object := &unstructured.Unstructured{Object: fields}
 	object.SetGroupVersionKind(kind)
 	if err := p.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.ForceOwnership); err != nil {
-		return refusal(kind.Kind, err)
+		return nil, refusal(kind.Kind, err)
 	}
 	p.memory.applied[kind.Kind] = wish + object.GetResourceVersion()
-	if kind.Kind == "Deployment" {
-		p.deployment = &appsv1.Deployment{}
-		return runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, p.deployment)
-	}
-	return nil
+	return existing, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, existing)
 }
 
 // scaleOnly changes the number of relays while a fault or a migration holds every other change back.

@@ -2,22 +2,15 @@ package controllers
 
 import (
 	"cmp"
-	"regexp"
-	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
-	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
 )
-
-// maxLagSeconds is how far a relay may be behind, beyond its polling interval, and still count as delivering.
-const maxLagSeconds = 10
-
-var validReason = regexp.MustCompile(`^[A-Z][A-Za-z0-9]{0,63}$`)
 
 // conditions says everything that the pass found out.
 func (p *pass) conditions() []metav1.Condition {
@@ -28,7 +21,7 @@ func (p *pass) conditions() []metav1.Condition {
 	rollout := p.rollout(len(relays), delivering)
 
 	// A fault says more than any step that is waiting on it.
-	findings := []*finding{p.blocker, p.migration, problem, first(relays, relay.fault), rollout, settings}
+	findings := []*finding{p.blocker, p.migration, problem, first(relays, p.relayFault), rollout, settings}
 	fault := first(findings, func(f *finding) *finding { return only(f, f != nil && !f.progress()) })
 	unready := cmp.Or(fault, cmp.Or(findings...))
 
@@ -81,7 +74,12 @@ func (p *pass) settingsRefused(r relay) *finding {
 	if !p.settings.loadedBy(r) || r.report.Config.Error == "" {
 		return nil
 	}
-	return findingf(string(status.InvalidConfig), "relay %s keeps its last good settings until this is corrected: %s", r.Name, r.report.Config.Error)
+	refused := findingf(reasonOr(r.report.Config.Reason, status.InvalidConfig),
+		"relay %s keeps its last good settings until this is corrected: %s", r.Name, r.report.Config.Error)
+	if refused.aboutSchema() && (p.migration != nil || time.Since(p.memory.migratedAt) < schemaPatience) {
+		return findingf(v1alpha1.ReasonConfigPropagating, "relays will move to the new database once they find its schema")
+	}
+	return refused
 }
 
 func (p *pass) settingsPending(r relay) *finding {
@@ -112,45 +110,6 @@ func (p *pass) rollout(serving, delivering int) *finding {
 		}
 	}
 	return findingf(v1alpha1.ReasonRollingOut, "%d relays are wanted; %d are up to date and %d delivering", wanted, observed.UpdatedReplicas, delivering)
-}
-
-func (r relay) inService() bool {
-	return slices.ContainsFunc(r.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
-
-func (r relay) polling() bool { return r.report != nil && r.report.Ready && r.report.Problem == nil }
-
-func (r relay) delivering() bool { return r.inService() && r.polling() && !lagging(r.report) }
-
-func lagging(report *status.Report) bool {
-	interval, _ := config.ParseDuration(report.Config.PollingInterval)
-	return report.LagSeconds > interval.Seconds()+maxLagSeconds
-}
-
-// problem is what the relay says is wrong. A reason that the API server would refuse must not stop all reporting.
-func (r relay) problem() *finding {
-	if r.report == nil || r.report.Problem == nil {
-		return nil
-	}
-	reason := cmp.Or(validReason.FindString(string(r.report.Problem.Reason)), string(status.DatabaseError))
-	return findingf(reason, "relay %s: %s", r.Name, r.report.Problem.Message)
-}
-
-// fault is what the operator sees is wrong.
-func (r relay) fault() *finding {
-	switch fault := podFault(r.Pod); {
-	case fault != nil:
-		return fault
-	case r.silence != nil:
-		return findingf(v1alpha1.ReasonRelayUnreachable,
-			"relay %s does not answer; check its node, and that network policies let the operator reach its admin port: %v", r.Name, r.silence)
-	case r.polling() && lagging(r.report):
-		return findingf(v1alpha1.ReasonRelayLagging,
-			"relay %s is over %d s behind the log; check the database's load and the relay's CPU", r.Name, maxLagSeconds)
-	}
-	return nil
 }
 
 func condition(conditionType string, state metav1.ConditionStatus, why *finding) metav1.Condition {

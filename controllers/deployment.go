@@ -21,6 +21,8 @@ const (
 	windowAnnotation = "tidewire.dev/drain-window"
 	// mountsAnnotation names the set of Secret keys that a pod mounts.
 	mountsAnnotation = "tidewire.dev/mounts"
+	// templateAnnotation tells current pods from those that a rollout is replacing.
+	templateAnnotation = "tidewire.dev/template"
 
 	// A relay exits within 3 seconds of its window's end.
 	exitSeconds = 10
@@ -58,6 +60,7 @@ func buildDeployment(cluster *v1alpha1.RealtimeCluster, window time.Duration) *a
 	relay.ReadinessProbe = probe("/readyz", 1)
 	relay.LivenessProbe = probe("/healthz", 10)
 	relay.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: preStopSeconds}}}
+	pod.Annotations[templateAnnotation] = digest(pod)
 
 	return &appsv1.Deployment{
 		ObjectMeta: childMeta(cluster, relayName),

@@ -21,6 +21,8 @@ const (
 	firstRetry, slowestRetry = 2 * time.Second, 30 * time.Second
 	// podPatience is how long a Job may have no pod before that is a fault.
 	podPatience = 10 * time.Second
+	// schemaPatience is how long relays may miss the schema, as during a restore, before that counts.
+	schemaPatience = 10 * time.Second
 )
 
 // migrate sees that the migration has run with this image and database, and returns why not.
@@ -41,7 +43,7 @@ func (p *pass) migrate(ctx context.Context) (*finding, error) {
 		return !metav1.IsControlledBy(&job, p.cluster) || job.DeletionTimestamp != nil
 	})
 	if p.cluster.Status.Migrated == target {
-		if len(jobs) == 0 && p.schemaLost() {
+		if p.schemaLost() && len(jobs) == 0 {
 			p.migrated = ""
 		}
 		// Only now that status holds the result. This also ends any injected sidecar that would never exit.
@@ -63,7 +65,7 @@ func (p *pass) migrate(ctx context.Context) (*finding, error) {
 		return cmp.Or(fault, lastFailure(job), running), nil
 	}
 	if fault == nil {
-		p.migrated, p.memory.migratedAt = target, time.Now()
+		p.migrated, p.memory.migratedAt, p.memory.schemaLostAt = target, time.Now(), time.Time{}
 		return nil, nil
 	}
 	wait := time.Until(endedAt.Add(min(firstRetry<<min(attempt(job)-1, 10), slowestRetry)))
@@ -74,12 +76,21 @@ func (p *pass) migrate(ctx context.Context) (*finding, error) {
 	return fault, p.createJob(ctx, buildJob(p.cluster, target, attempt(job)+1, fault))
 }
 
-// schemaLost is true when relays miss what a migration made, as after a restore from an older backup.
+// schemaLost is true when relays keep missing what a migration made, as after the database was reset.
 func (p *pass) schemaLost() bool {
-	return time.Since(p.memory.migratedAt) > slowestRetry && slices.ContainsFunc(p.relays, func(r relay) bool {
-		return r.report != nil && r.report.Problem != nil &&
-			slices.Contains([]status.Reason{status.SchemaMissing, status.SchemaOutdated}, r.report.Problem.Reason)
+	mendable := []status.Reason{status.SchemaMissing, status.SchemaOutdated}
+	if p.cluster.Spec.Rails == nil {
+		mendable = append(mendable, status.MessagesTableMissing)
+	}
+	lost := slices.ContainsFunc(p.relays, func(r relay) bool {
+		return r.report != nil && r.report.Problem != nil && slices.Contains(mendable, r.report.Problem.Reason)
 	})
+	if !lost {
+		p.memory.schemaLostAt = time.Time{}
+		return false
+	}
+	p.memory.schemaLostAt = cmp.Or(p.memory.schemaLostAt, time.Now())
+	return time.Since(p.memory.schemaLostAt) >= schemaPatience
 }
 
 // jobOutcome returns the Job's fault, if any, and when it ended, if it has.

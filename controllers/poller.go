@@ -29,12 +29,6 @@ const (
 	maxReportBytes = 1 << 20
 )
 
-// A relay is a pod with what it last said.
-type relay struct {
-	*corev1.Pod
-	observation
-}
-
 // An observation has neither field until the relay has answered, or has been silent for too long.
 type observation struct {
 	report  *status.Report

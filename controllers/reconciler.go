@@ -49,9 +49,10 @@ type reconciler struct {
 
 // memory saves requests between passes. Losing it does no harm.
 type memory struct {
-	applied                map[string]string
-	secrets                map[string]secretOutline
-	migratedAt, reportedAt time.Time
+	applied map[string]string
+	secrets map[string]secretOutline
+
+	migratedAt, schemaLostAt, reportedAt time.Time
 }
 
 // A pass is one reconcile of one RealtimeCluster.
@@ -66,6 +67,8 @@ type pass struct {
 	migrationPods []corev1.Pod
 
 	settings settingsVersion
+	// template names the pod that the spec asks for.
+	template string
 	migrated string
 	// migration is why the migration is not done, and blocker what else kept the spec from being applied.
 	migration, blocker *finding
@@ -153,6 +156,7 @@ func (p *pass) converge(ctx context.Context) error {
 	}
 
 	deployment := buildDeployment(p.cluster, window)
+	p.template = deployment.Spec.Template.Annotations[templateAnnotation]
 	others := []client.Object{buildConfigMap(p.cluster, file), buildService(p.cluster), buildBudget(p.cluster)}
 	for _, child := range append(others, deployment) {
 		if _, err := p.claim(ctx, child); err != nil {
@@ -160,7 +164,7 @@ func (p *pass) converge(ctx context.Context) error {
 		}
 	}
 	for _, child := range others {
-		if err := p.apply(ctx, child); err != nil {
+		if _, err := p.apply(ctx, child); err != nil {
 			return err
 		}
 	}
@@ -171,7 +175,11 @@ func (p *pass) converge(ctx context.Context) error {
 	if p.migration, err = p.migrate(ctx); p.migration != nil || err != nil {
 		return err
 	}
-	return p.apply(ctx, deployment)
+	applied, err := p.apply(ctx, deployment)
+	if err == nil {
+		p.deployment = applied.(*appsv1.Deployment)
+	}
+	return err
 }
 
 // serving leaves out the relays that are shutting down.

@@ -62,7 +62,7 @@ type DatabaseTLS struct {
 }
 
 // Tuning trades latency and history against load on the database.
-// +kubebuilder:validation:XValidation:rule="self.retention.contains('d') || self.pollingInterval.contains('d') || duration(self.retention) >= duration(self.pollingInterval) + duration(self.pollingInterval)",message="retention must be at least twice pollingInterval"
+// +kubebuilder:validation:XValidation:rule="!has(self.retention) || self.retention.contains('d') || self.pollingInterval.contains('d') || duration(self.retention) >= duration(self.pollingInterval) + duration(self.pollingInterval)",message="retention must be at least twice pollingInterval"
 type Tuning struct {
 	// How often each relay asks for new messages, from 1ms to 1m. Half of it is the mean added latency. Default: 25ms.
 	// +kubebuilder:default="25ms"
@@ -136,7 +136,7 @@ type Rails struct {
 }
 
 // Limits bound what clients and publishers can make one relay hold or do.
-// +kubebuilder:validation:XValidation:rule="self.totalBacklogBytes >= self.backlogBytes",message="totalBacklogBytes must be at least backlogBytes"
+// +kubebuilder:validation:XValidation:rule="!has(self.backlogBytes) || self.totalBacklogBytes >= self.backlogBytes",message="totalBacklogBytes must be at least backlogBytes"
 type Limits struct {
 	// Connections per relay. Default: 50000.
 	// +kubebuilder:default=50000

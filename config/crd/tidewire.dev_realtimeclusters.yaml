@@ -403,7 +403,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: totalBacklogBytes must be at least backlogBytes
-                  rule: self.totalBacklogBytes >= self.backlogBytes
+                  rule: '!has(self.backlogBytes) || self.totalBacklogBytes >= self.backlogBytes'
               pod:
                 description: Additions to the pods of the relays and the migration.
                   A change replaces the relays.
@@ -5368,9 +5368,9 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: retention must be at least twice pollingInterval
-                  rule: self.retention.contains('d') || self.pollingInterval.contains('d')
-                    || duration(self.retention) >= duration(self.pollingInterval)
-                    + duration(self.pollingInterval)
+                  rule: '!has(self.retention) || self.retention.contains(''d'') ||
+                    self.pollingInterval.contains(''d'') || duration(self.retention)
+                    >= duration(self.pollingInterval) + duration(self.pollingInterval)'
             required:
             - database
             type: object

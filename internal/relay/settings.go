@@ -119,6 +119,9 @@ func (l *liveSettings) publish(revision string, refused error) {
 	if refused != nil {
 		report.Error = refused.Error()
 	}
+	if problem, ok := errors.AsType[*status.Problem](refused); ok {
+		report.Reason = problem.Reason
+	}
 	if previous := l.report.Swap(report); refused != nil && previous.Error != report.Error {
 		slog.Error("keeping the last good settings", "error", refused)
 	}

@@ -46,6 +46,8 @@ type Config struct {
 	Revision string `json:"revision,omitempty"`
 	// Error is why the last read was refused; the settings before it stay in force.
 	Error string `json:"error,omitempty"`
+	// Reason classes Error, where more is known than that a value is bad.
+	Reason Reason `json:"reason,omitempty"`
 
 	PollingInterval  string `json:"pollingInterval"`
 	Retention        string `json:"retention"`

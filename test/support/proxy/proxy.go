@@ -38,6 +38,11 @@ func Start(targets ...string) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
+	return StartAt(addr, targets...)
+}
+
+// StartAt listens on a given host:port.
+func StartAt(addr string, targets ...string) (*Proxy, error) {
 	p := &Proxy{Addr: addr, URL: "http://" + addr, targets: targets, clients: map[*net.TCPConn]bool{}}
 	p.changed = sync.NewCond(&p.mu)
 	return p, p.Restore()
