@@ -7,6 +7,7 @@
 #   kubernetes   the control plane, kubectl and Helm
 #   node         what the local cluster needs beyond that to run pods
 #   gateway-api  HTTPRoute's CRD, to check the sample against
+#   prometheus   Prometheus and promtool, to check the alerts and the dashboard
 #   lint         golangci-lint and ShellCheck
 #   npm          the JavaScript clients and examples, into their own node_modules
 #   demo         the demo page's JavaScript, likewise
@@ -35,7 +36,7 @@ conda_create() {
 # unpack_debs DIR PACKAGE...: unpacks, since installing containerd would start it as a service.
 # Debian serves one version of each package per release, so the release is the pin.
 unpack_debs() {
-  need apt-get "the local cluster needs Debian or Ubuntu; CONTRIBUTING.md shows how to use a cluster of your own"
+  need apt-get "${*:2} must come from Debian or Ubuntu; CONTRIBUTING.md shows how to use a cluster of your own"
   local apt=(apt-get -qq -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1/cache" -o "APT::Sandbox::User=$(id -un)")
   mkdir -p "$1"/{lists/partial,cache}
   "${apt[@]}" update
@@ -95,6 +96,7 @@ group() {
     local module=sigs.k8s.io/gateway-api@v1.4.1
     once "$TOOLS/$1" $module copy_from_module $module config/crd/standard/gateway.networking.k8s.io_httproutes.yaml "$TOOLS/$1"
     ;;
+  prometheus) once "$TOOLS/$1" "$1" unpack_debs "$TOOLS/$1" "$1" ;; # conda-forge's has no promtool
   lint) conda "$1" golangci-lint=2.12.2 shellcheck=0.11.0 ;;
   npm) npm_packages "$ROOT"/{test/clients,examples/*} ;;
   demo) npm_packages "$ROOT/hack/demo" ;;
