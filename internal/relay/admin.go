@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/pprof"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/tidewire/tidewire/internal/console"
 	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/internal/version"
@@ -19,6 +21,16 @@ func (r *Relay) report() status.Report {
 	report.Version, report.Replica = version.Version, r.replica
 	report.Config, report.Log = *r.settings.report.Load(), *r.observed.Load()
 	return report
+}
+
+var startedAt = time.Now()
+
+// describe is the part of a report that other relays get to see.
+func describe(report status.Report) status.Relay {
+	return status.Relay{
+		Replica: report.Replica, Version: report.Version, StartedAt: startedAt.UTC(), At: time.Now().UTC(), Draining: report.Draining,
+		Connections: report.Connections, Subscriptions: report.Subscriptions, Deliveries: report.Deliveries, LagSeconds: report.LagSeconds,
+	}
 }
 
 func (r *Relay) admin(profiling bool) http.Handler {
@@ -46,6 +58,16 @@ func (r *Relay) admin(profiling bool) http.Handler {
 		response.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(response).Encode(r.report())
 	})
+	page := console.New(console.Source{
+		Enabled: func() bool { return r.settings.get().Console.Enabled },
+		Report: func() (status.Report, status.Relay) {
+			report := r.report()
+			return report, describe(report)
+		},
+		Busiest: r.hub.Busiest,
+	})
+	routes.Handle("GET /{$}", page)
+	routes.Handle("GET /console/", page)
 	if profiling {
 		routes.HandleFunc("GET /debug/pprof/", pprof.Index)
 		routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

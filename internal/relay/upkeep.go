@@ -11,7 +11,6 @@ import (
 	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/postgres"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/version"
 )
 
 const (
@@ -69,10 +68,7 @@ func (r *Relay) keepUp(ctx context.Context) {
 
 	var lastBeat time.Time
 	repeat(heartbeatInterval, func(ctx context.Context) bool {
-		report := r.hub.Report()
-		err := r.rooms.Heartbeat(ctx, status.Relay{
-			Replica: r.replica, Version: version.Version, Connections: report.Connections, Draining: report.Draining,
-		})
+		err := r.rooms.Heartbeat(ctx, describe(r.report()))
 		if err != nil || time.Since(lastBeat) > settleTime {
 			healthySince = time.Now()
 		}

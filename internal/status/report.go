@@ -100,4 +100,10 @@ type Relay struct {
 	Version     string `json:"version"`
 	Connections int    `json:"connections"`
 	Draining    bool   `json:"draining"`
+	// StartedAt tells apart the relays of one host. At is when the figures were taken, by the same clock.
+	StartedAt     time.Time `json:"startedAt"`
+	At            time.Time `json:"at"`
+	Subscriptions int       `json:"subscriptions"`
+	Deliveries    int64     `json:"deliveries"`
+	LagSeconds    float64   `json:"lagSeconds"`
 }
