@@ -23,6 +23,8 @@ const (
 	Unavailable Reason = "unavailable"
 	// MessagesLost means that the log can no longer give the connection all that it was promised.
 	MessagesLost Reason = "messages_lost"
+	// Silent means that the peer did not answer a probe.
+	Silent Reason = "no_pong"
 	// Gone means that the peer hung up or stopped answering.
 	Gone Reason = "gone"
 )
@@ -98,6 +100,7 @@ func (c *Conn) Send(frame *outbox.Frame) {
 	if c.out.Stage(frame) {
 		c.out.Flush()
 	}
+	c.hub.budget.Enforce()
 }
 
 // Close sends what is queued and the client's farewell, and hangs up. The first reason counts.

@@ -3,14 +3,16 @@ package hub
 import (
 	"context"
 	"math"
+	"runtime"
 	"runtime/metrics"
 	"slices"
 	"time"
 )
 
 const (
-	pingInterval = 3 * time.Second
-	tendInterval = 200 * time.Millisecond
+	pingInterval    = 3 * time.Second
+	tendInterval    = 200 * time.Millisecond
+	collectInterval = 2 * time.Second
 )
 
 // tend does what is due by the clock. It never touches the database, so pings go on through an outage.
@@ -23,7 +25,12 @@ func (h *Hub) tend(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		// Only a collection shows that memory has been freed, and a relay that refuses everyone starts none.
+		if h.Crowded() && tick%int(collectInterval/tendInterval) == 0 {
+			runtime.GC()
+		}
 		h.crowded.Store(memoryIsShort())
+		h.budget.SetCrowded(h.Crowded())
 		if tick%int(pingInterval/tendInterval) == 0 {
 			h.archive.forget()
 			h.Do(func(t *Turn) {

@@ -15,6 +15,8 @@ import (
 const (
 	// slotBytes is what a place in a queue costs, allowing for the queue's growth.
 	slotBytes = 16
+	// frameBytes is what a frame costs beside its contents.
+	frameBytes = 96
 	// patience is how long Pace waits, and how recently a reader must have read to be waited for.
 	patience = 250 * time.Millisecond
 )
@@ -23,6 +25,7 @@ const (
 type Budget struct {
 	settings func() *config.Settings
 	bytes    atomic.Int64
+	crowded  atomic.Bool
 
 	mu      sync.Mutex
 	blocked map[*Outbox]struct{}
@@ -39,13 +42,16 @@ func (b *Budget) Bytes() int64 { return b.bytes.Load() }
 // Spare reports whether there is room for work that can wait, such as a replay.
 func (b *Budget) Spare() bool { return b.Bytes() < b.total()/2 }
 
-// Enforce cuts off the slowest readers until the rest fit.
+// SetCrowded leaves backlogs a quarter of their total while the relay is short of memory.
+func (b *Budget) SetCrowded(crowded bool) { b.crowded.Store(crowded) }
+
+// Enforce cuts off the slowest readers until the rest fit, with room to spare so that it is seldom needed.
 func (b *Budget) Enforce() {
 	if b.Bytes() <= b.total() {
 		return
 	}
 	for _, slow := range b.slowestFirst() {
-		if b.Bytes() <= b.total() {
+		if b.Bytes() <= b.total()/8*7 {
 			return
 		}
 		slow.outbox.abort()
@@ -58,7 +64,7 @@ func (b *Budget) Pace(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for _, slow := range b.slowestFirst() {
-		if (slow.bytes > b.perConnection()/2 || !b.Spare()) && time.Since(slow.progressed) < patience {
+		if (slow.bytes > b.perConnection()/2 || !b.Spare()) && slow.stalled == 0 {
 			_ = slow.outbox.Drained(ctx)
 		}
 	}
@@ -66,27 +72,38 @@ func (b *Budget) Pace(ctx context.Context) {
 
 type slowReader struct {
 	outbox *Outbox
-	backlog
+	bytes  int
+	// stalled is how long it has taken nothing, in whole spells of patience.
+	stalled time.Duration
 }
 
+// slowestFirst puts those who have stopped reading before one who is busy with a large message.
 func (b *Budget) slowestFirst() (readers []slowReader) {
 	b.mu.Lock()
 	blocked := slices.Collect(maps.Keys(b.blocked))
 	b.mu.Unlock()
 	for _, outbox := range blocked {
 		outbox.mu.Lock()
-		if outbox.backlog != nil {
-			readers = append(readers, slowReader{outbox, *outbox.backlog})
+		if waiting := outbox.backlog; waiting != nil {
+			readers = append(readers, slowReader{outbox, waiting.bytes, time.Since(waiting.progressed).Truncate(patience)})
 		}
 		outbox.mu.Unlock()
 	}
-	slices.SortFunc(readers, func(a, b slowReader) int { return cmp.Compare(b.bytes, a.bytes) })
+	slices.SortFunc(readers, func(a, b slowReader) int {
+		return cmp.Or(cmp.Compare(b.stalled, a.stalled), cmp.Compare(b.bytes, a.bytes))
+	})
 	return readers
 }
 
 func (b *Budget) perConnection() int { return b.settings().Limits.BacklogBytes }
 
-func (b *Budget) total() int64 { return int64(b.settings().Limits.TotalBacklogBytes) }
+func (b *Budget) total() int64 {
+	total := int64(b.settings().Limits.TotalBacklogBytes)
+	if b.crowded.Load() {
+		return total / 4
+	}
+	return total
+}
 
 func (b *Budget) track(outbox *Outbox, blocked bool) {
 	b.mu.Lock()
@@ -102,7 +119,7 @@ func (b *Budget) track(outbox *Outbox, blocked bool) {
 func (b *Budget) charge(frame *Frame) int {
 	cost := slotBytes
 	if frame.holders.Add(1) == 1 {
-		cost += frame.size()
+		cost += frameBytes + frame.size()
 	}
 	b.bytes.Add(int64(cost))
 	return frame.size()
@@ -111,7 +128,7 @@ func (b *Budget) charge(frame *Frame) int {
 func (b *Budget) refund(frame *Frame) int {
 	cost := slotBytes
 	if frame.holders.Add(-1) == 0 {
-		cost += frame.size()
+		cost += frameBytes + frame.size()
 	}
 	b.bytes.Add(int64(-cost))
 	return frame.size()

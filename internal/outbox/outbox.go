@@ -41,8 +41,8 @@ type Outbox struct {
 	// sent is how much of the first frame has been written.
 	sent    int
 	backlog *backlog
-	closing bool
-	broken  bool
+	// overflowed means that frames were dropped, so that none but the farewell may follow.
+	overflowed, closing, broken bool
 }
 
 // backlog exists while the socket is full.
@@ -63,16 +63,20 @@ func New(socket *net.TCPConn, budget *Budget, owner Owner) *Outbox {
 // Stage queues a frame, and reports whether the caller must Flush.
 func (o *Outbox) Stage(frame *Frame) (mustFlush bool) {
 	o.mu.Lock()
+	switch {
+	case o.closing || o.overflowed:
 	// A frame may pass the limit, so that no size of message is too much for a reader who keeps up.
-	overflows := o.backlog != nil && o.backlog.bytes > o.budget.perConnection() && !o.closing
-	if !overflows && !o.closing {
+	case o.backlog == nil || o.backlog.bytes <= o.budget.perConnection():
 		mustFlush = o.push(frame)
+	default:
+		// The frame in hand is finished, so that a farewell can be read after it.
+		o.overflowed = true
+		o.truncate(min(len(o.queue), 1))
+		o.mu.Unlock()
+		o.owner.TooSlow()
+		return false
 	}
 	o.mu.Unlock()
-	if overflows {
-		o.discard()
-		o.owner.TooSlow()
-	}
 	return mustFlush
 }
 
@@ -188,15 +192,6 @@ func (o *Outbox) forget(frames []*Frame) {
 	clear(frames)
 }
 
-// discard drops the backlog but for the frame in hand, so that a farewell can still follow it.
-func (o *Outbox) discard() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if !o.closing {
-		o.truncate(min(len(o.queue), 1))
-	}
-}
-
 func (o *Outbox) startBacklog() {
 	o.backlog = &backlog{progressed: time.Now(), gone: make(chan struct{})}
 	for _, frame := range o.queue {
@@ -252,6 +247,10 @@ func (o *Outbox) finish() {
 // abort frees the backlog at once, and the kernel's copy with it.
 func (o *Outbox) abort() {
 	o.mu.Lock()
+	if o.backlog == nil || o.broken {
+		o.mu.Unlock()
+		return
+	}
 	o.closing, o.broken = true, true
 	o.truncate(0)
 	o.mu.Unlock()
