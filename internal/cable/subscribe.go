@@ -46,7 +46,7 @@ func (c *session) subscribe(cmd *command) {
 	}
 	policy := c.server.Policy()
 	s := &subscription{session: c, identifier: cmd.Identifier, identity: identity(quote(cmd.Identifier))}
-	if len(c.subscriptions) >= policy.Limits.Subscriptions || len(cmd.Identifier) > maxIdentifierBytes {
+	if len(c.subscriptions) >= policy.Limits.Subscriptions || len(s.identity) > maxIdentifierBytes {
 		s.reject("subscription_limit")
 		return
 	}

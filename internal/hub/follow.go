@@ -14,6 +14,8 @@ const (
 	// A burst is taken in steps, which bound the payloads held and the frames queued at one time.
 	stepBytes  = 1 << 20
 	stepFrames = 500_000
+	// Each identifier has frames of its own, and clients choose the identifiers.
+	stepEncodedBytes, frameOverhead, listenerFrameBytes = 8 << 20, 128, 1 << 10
 )
 
 // followTo dispatches entries until the hub has reached head.
@@ -81,7 +83,7 @@ func (t *Turn) dispatch(entries []log.Entry, loaded map[int64]*log.Message) []lo
 	h := t.hub
 	for i, entry := range entries {
 		message := loaded[entry.Position]
-		if t.staged >= stepFrames || message == nil && h.wants(entry) {
+		if t.staged >= stepFrames || t.encoded >= stepEncodedBytes || message == nil && h.wants(entry) {
 			return entries[i:]
 		}
 		h.own = entry.Cursor
@@ -100,6 +102,7 @@ func (t *Turn) dispatch(entries []log.Entry, loaded map[int64]*log.Message) []lo
 
 func (t *Turn) notify(control log.Control) {
 	if listeners := t.hub.listeners[control.Address]; listeners != nil {
+		t.encoded += len(*listeners) * listenerFrameBytes
 		for _, listener := range *listeners {
 			listener.handle(t, control)
 		}
@@ -120,6 +123,9 @@ func (t *Turn) publish(hash int64, message *log.Message) {
 			switch message.Fault {
 			case "":
 				frame := g.form.Encode(message)
+				if frame != nil {
+					t.encoded += frameOverhead + len(frame.Head)
+				}
 				for _, subscription := range g.subscriptions {
 					t.deliver(subscription, message, frame)
 				}

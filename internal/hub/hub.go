@@ -63,6 +63,7 @@ func New(live, past *log.Log, settings func() *config.Settings) *Hub {
 type Turn struct {
 	hub     *Hub
 	staged  int
+	encoded int
 	pending []*outbox.Outbox
 }
 
