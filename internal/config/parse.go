@@ -1,16 +1,19 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"reflect"
 	"regexp"
 	"strings"
 	"time"
 
+	goyaml "go.yaml.in/yaml/v2"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
@@ -33,13 +36,38 @@ func Parse(file []byte) (Config, error) {
 func decode(file []byte, config *Config) error {
 	document, err := yaml.YAMLToJSONStrict(file)
 	if err != nil {
-		return err
+		if _, repeatsKey := errors.AsType[*goyaml.TypeError](err); repeatsKey {
+			return err
+		}
+		return fmt.Errorf("%w (indent with plain spaces, and quote text that starts with *)", err)
+	}
+	if hasSecondDocument(file) {
+		return errors.New("the file holds more than one YAML document: remove the --- between them")
 	}
 	unknown, err := strictjson.UnmarshalStrict(document, config)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%s must be %s, not %s", cmp.Or(mismatch.Field, "the file"), describe(mismatch.Type), mismatch.Value)
+		found := cmp.Or(yamlNames[mismatch.Value], strings.TrimPrefix(mismatch.Value, "number "))
+		return fmt.Errorf("%s must be %s, not %s", cmp.Or(mismatch.Field, "the file"), describe(mismatch.Type), found)
 	}
 	return errors.Join(append(unknown, err)...)
+}
+
+// hasSecondDocument finds settings that the conversion would pass over in silence.
+func hasSecondDocument(file []byte) bool {
+	decoder := goyaml.NewDecoder(bytes.NewReader(file))
+	for n := 0; ; n++ {
+		var document any
+		if err := decoder.Decode(&document); err != nil {
+			return !errors.Is(err, io.EOF)
+		}
+		if n > 0 && document != nil {
+			return true
+		}
+	}
+}
+
+var yamlNames = map[string]string{
+	"object": "a mapping", "array": "a list", "string": "text", "number": "a number", "bool": "true or false",
 }
 
 func describe(wanted reflect.Type) string {

@@ -3,8 +3,15 @@ package config
 import (
 	"cmp"
 	"encoding/base64"
+	"fmt"
+	"io"
 	"os"
+	"regexp"
 	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/tidewire/tidewire/internal/status"
 )
@@ -21,6 +28,9 @@ const (
 
 	FileSuffix = "_FILE"
 )
+
+// maxFileBytes bounds the config file and each secret's.
+const maxFileBytes = 256 << 10
 
 // Settings is a config with its secrets.
 type Settings struct {
@@ -44,7 +54,7 @@ func Load(path string) (*Settings, error) {
 	var file []byte
 	var err error
 	if path != "" {
-		if file, err = os.ReadFile(path); err != nil {
+		if file, err = readFile(path); err != nil {
 			return nil, status.Problemf(status.InvalidConfig, "config: %v", err)
 		}
 	}
@@ -71,7 +81,10 @@ func Lookup(name string) (string, error) {
 	if value != "" {
 		return "", status.Problemf(status.InvalidConfig, "both %s and %s are set: unset one", name, name+FileSuffix)
 	}
-	contents, err := os.ReadFile(path)
+	contents, err := readFile(path)
+	if err == nil {
+		contents, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), contents)
+	}
 	if err != nil {
 		return "", status.Problemf(status.InvalidConfig, "%s: %v", name+FileSuffix, err)
 	}
@@ -81,13 +94,34 @@ func Lookup(name string) (string, error) {
 	return value, nil
 }
 
-func lookupKeys(name string) ([]Key, error) {
-	secret, err := Lookup(name)
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	var keys []Key
-	for line := range strings.Lines(secret) {
+	defer func() { _ = file.Close() }()
+	contents, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if len(contents) > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than %d bytes", path, maxFileBytes)
+	}
+	return contents, err
+}
+
+// wrappedBase64 is what Ruby, openssl and base64 make of a long key. Read as two keys, the second would be a weak one.
+var wrappedBase64 = regexp.MustCompile(`(?m)base64: *([A-Za-z0-9+/]{60}|[A-Za-z0-9+/]{64}|[A-Za-z0-9+/]{76})\r?\n[A-Za-z0-9+/=]+\r?$`)
+
+func lookupKeys(name string) (keys []Key, err error) {
+	secret, err := Lookup(name)
+	switch {
+	case err != nil:
+		return nil, err
+	case !utf8.ValidString(secret) || strings.Contains(secret, "\x00"):
+		return nil, status.Problemf(status.InvalidConfig, "%s is not text: write raw bytes in Base64, after \"base64:\"", name)
+	case wrappedBase64.MatchString(secret):
+		return nil, status.Problemf(status.InvalidConfig,
+			"%s: a Base64 key seems to go on over two lines: join them, or leave an empty line if they are two keys", name)
+	}
+	for line := range strings.FieldsFuncSeq(secret, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		text := strings.TrimSpace(line)
 		if text == "" {
 			continue

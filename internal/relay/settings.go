@@ -18,9 +18,12 @@ import (
 
 const (
 	reloadInterval = 500 * time.Millisecond
+	settleInterval = 100 * time.Millisecond
 	// A URL that was refused is tried less often, since each failed login is logged by the server.
 	urlRetryInterval = 2 * time.Second
 )
+
+var errUnsettled = errors.New("the settings are still being written")
 
 // liveSettings follows the config file and the secrets' files, and keeps the last good ones in force.
 type liveSettings struct {
@@ -57,7 +60,9 @@ func (l *liveSettings) get() *config.Settings { return l.policy.Load().Settings 
 func (l *liveSettings) watch(ctx context.Context) {
 	every(ctx, reloadInterval, func() {
 		revision := currentRevision()
-		l.publish(revision, l.reload(ctx))
+		if err := l.reload(ctx); !errors.Is(err, errUnsettled) {
+			l.publish(revision, err)
+		}
 	})
 }
 
@@ -66,6 +71,17 @@ func (l *liveSettings) reload(ctx context.Context) error {
 	next, err := config.Load(l.path)
 	if err != nil {
 		return err
+	}
+	if reflect.DeepEqual(next, current) {
+		return nil
+	}
+	// A file that is rewritten in place is empty or cut short for a moment, and the defaults would apply.
+	time.Sleep(settleInterval)
+	if again, _ := config.Load(l.path); !reflect.DeepEqual(next, again) {
+		return errUnsettled
+	}
+	if next.Digest != current.Digest && next.Digest == config.Digest(nil) {
+		return errors.New("config: the file has become empty: write {} for the defaults")
 	}
 	if next.Database != current.Database {
 		return errors.New("config: database.schema and database.table change only with a restart")

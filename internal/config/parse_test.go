@@ -1,0 +1,92 @@
+package config_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/auth"
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+func TestConfig(t *testing.T) {
+	RegisterFailHandler(Fail)
+	RunSpecs(t, "Config")
+}
+
+const sample = "tuning:\n  retention: 2d\nauth:\n  publicChannels: [news/*]\nrails: {}\nlimits:\n  connections: 20000\n"
+
+var _ = Describe("A config file", func() {
+	DescribeTable("gives the defaults when it says nothing", func(file string) {
+		Expect(config.Parse([]byte(file))).To(Equal(config.Default()))
+	},
+		Entry("empty", ""), Entry("an empty mapping", "{}"), Entry("comments", "# later\n"),
+		Entry("keys without values", "tuning:\n  retention:\nlimits:\n"),
+	)
+
+	DescribeTable("changes only what it names, however it was saved", func(file string) {
+		wanted := config.Default()
+		wanted.Tuning.Retention.Duration, wanted.Limits.Connections = 48*time.Hour, 20_000
+		wanted.Auth.PublicChannels, wanted.Rails = []string{"news/*"}, &config.Rails{}
+		Expect(config.Parse([]byte(file))).To(Equal(wanted))
+	},
+		Entry("plainly", sample),
+		Entry("with CRLF and a byte order mark", "\ufeff"+strings.ReplaceAll(sample, "\n", "\r\n")),
+		Entry("between document marks", "---\n"+sample+"---\n"),
+		Entry("with other spellings", strings.NewReplacer("2d", "' 1d24h '", "20000", "20_000").Replace(sample)),
+		Entry("as JSON", `{"tuning":{"retention":"48h"},"auth":{"publicChannels":["news/*"]},"rails":{},"limits":{"connections":2e4}}`),
+	)
+
+	DescribeTable("is refused in one line that names the place", func(file, line string) {
+		_, err := config.Parse([]byte(file))
+		Expect(err).To(Equal(status.Problemf(status.InvalidConfig, "config: %s", line)))
+	},
+		EntryDescription("%[1]q"),
+		Entry(nil, "tuning: {polingInterval: 1s}", `unknown field "tuning.polingInterval"`),
+		Entry(nil, "auth: {requirejwt: true}", `unknown field "auth.requirejwt"`),
+		Entry(nil, "replicas: 3\ndatabase: {url: 'postgres://u:secret@h'}", `unknown field "database.url" unknown field "replicas"`),
+		Entry(nil, "tuning: {retention: 1.day}", `tuning.retention must be a duration such as 25ms, 1h30m or 1d, not "1.day"`),
+		Entry(nil, "tuning: {pollingInterval: 25}", `tuning.pollingInterval must be a duration such as 25ms, 1h30m or 1d, not 25`),
+		Entry(nil, "tuning: {pollingInterval: 0s}", `tuning.pollingInterval must be between 1ms and 1m0s, not 0s`),
+		Entry(nil, "tuning: {pollingInterval: 10s, retention: 5s}", `tuning.retention must be between 20s and 87600h0m0s, not 5s`),
+		Entry(nil, "drain: {window: -1s}", `drain.window must be between 0s and 1h0m0s, not -1s`),
+		Entry(nil, "limits: {backlogBytes: 8Mi}", `limits.backlogBytes must be a whole number, not text`),
+		Entry(nil, "limits: {connections: 1.5}", `limits.connections must be a whole number, not 1.5`),
+		Entry(nil, "limits: {connections: 0}", `limits.connections must be between 1 and 10000000, not 0`),
+		Entry(nil, "auth: {publicChannels: news}", `auth.publicChannels must be a list, not text`),
+		Entry(nil, "auth: {publicChannels: [1]}", `auth.publicChannels must be text, not a number`),
+		Entry(nil, "auth: {requireJWT: 'true'}", `auth.requireJWT must be true or false, not text`),
+		Entry(nil, "auth: {allowedOrigins: [example.com]}", `auth.allowedOrigins must be origins such as https://app.example.com, not "example.com"`),
+		Entry(nil, "auth: {webhook: {url: 'user:secret@web/authorize'}}", `auth.webhook.url must be an http:// or https:// URL`),
+		Entry(nil, "rails: {rpcURL: web/_anycable}", `rails.rpcURL must be an http:// or https:// URL`),
+		Entry(nil, "database: {schema: 'a;b'}", `database.schema must be a name of letters, digits and _, not "a;b"`),
+		Entry(nil, "- tuning", `the file must be a mapping, not a list`),
+		Entry(nil, "auth: {}\nauth: {}", `yaml: unmarshal errors: line 2: key "auth" already set in map`),
+		Entry(nil, "tuning: {}\n---\nauth: {requireJWT: true}", `the file holds more than one YAML document: remove the --- between them`),
+		Entry(nil, "tuning:\n\tretention: 1d",
+			`yaml: line 2: found character that cannot start any token (indent with plain spaces, and quote text that starts with *)`),
+	)
+})
+
+func FuzzParse(f *testing.F) {
+	f.Add(sample)
+	f.Add("auth: {allowedOrigins: ['https://*.a.b:443/'], whisperChannels: ['(/:id*'], webhook: {url: 'http://a'}}\n---\n")
+	f.Add("tuning: {retention: 1w2d3h4m5.5s, pollingInterval: &a 1ms, lateCommitWindow: *a}")
+	f.Fuzz(func(t *testing.T, file string) {
+		parsed, err := config.Parse([]byte(file))
+		if err == nil {
+			// A running relay compiles whatever is accepted.
+			auth.NewPolicy(&config.Settings{Config: parsed})
+			if parsed.Tuning.PollingInterval.Duration <= 0 || parsed.Tuning.Retention.Duration < time.Second {
+				t.Fatalf("accepted %+v", parsed.Tuning)
+			}
+		} else if problem, ok := errors.AsType[*status.Problem](err); !ok || strings.ContainsAny(problem.Message, "\r\n") {
+			t.Fatalf("not a problem of one line: %q", err)
+		}
+	})
+}
