@@ -3,6 +3,7 @@ package cable
 import (
 	"errors"
 	"io"
+	"os"
 	"time"
 
 	"github.com/gobwas/ws"
@@ -13,18 +14,22 @@ import (
 )
 
 const (
-	// A session may hold ownInput bytes of commands that have not run yet. All borrow more from sharedInput.
-	ownInput, sharedInput = 16 << 10, 32 << 20
-	// jobOverhead is what a waiting command costs beside its text.
-	jobOverhead = 256
-	// lingerBytes is how much is read from a client that has been told to go.
-	lingerBytes = 4 << 20
+	// What a half-read message and a waiting command cost beside their text.
+	readOverhead, jobOverhead = 8 << 10, 512
+	// A connection's waiting commands may hold this much, or eight of the largest.
+	waitingBytes = 2 << 20
+	// yieldTimeout bounds how long a connection goes unread, since until then a hang-up goes unnoticed too.
+	yieldTimeout = 10 * time.Second
+
+	tryAgainLater ws.StatusCode = 1013
 )
 
 var (
 	errTooLarge = &websocket.CloseError{Code: ws.StatusMessageTooBig, Cause: "the command is larger than limits.commandBytes"}
 	errTooFast  = &websocket.CloseError{Code: ws.StatusPolicyViolation, Cause: "commands come faster than limits.commandsPerSecond"}
 	errTooMany  = &websocket.CloseError{Code: ws.StatusPolicyViolation, Cause: "too many commands are waiting"}
+	errTooLate  = &websocket.CloseError{Code: ws.StatusPolicyViolation, Cause: "the rest of the message did not arrive in time"}
+	errNoRoom   = &websocket.CloseError{Code: tryAgainLater, Cause: "the relay has no room for more unfinished commands"}
 )
 
 // commandBurst lets a page subscribe to all its streams at once.
@@ -34,18 +39,31 @@ func commandBurst(limits config.Limits) int {
 
 // await is all that an idle connection runs. It is a fresh goroutine each time, so that its stack stays the smallest there is.
 func (c *session) await() {
-	err := c.input.Await()
-	for more := err == nil; more; more = err == nil && c.input.Buffered() {
-		err = c.readMessage()
-	}
-	if err != nil {
-		c.hangUp(err)
-		return
+	for more := true; more; more = c.input.Buffered() {
+		err := c.input.Await()
+		if err == nil {
+			err = c.readMessage()
+		}
+		if err != nil {
+			c.hangUp(err)
+			return
+		}
 	}
 	go c.await()
 }
 
 func (c *session) readMessage() error {
+	c.silentPings.Store(0)
+	if err := c.yield(); err != nil {
+		return err
+	}
+	defer func() {
+		c.server.Input.Charge(&c.guest, -c.reading)
+		c.reading = 0
+	}()
+	if err := c.Reserve(readOverhead, 0); err != nil {
+		return err
+	}
 	message, err := websocket.ReadMessage(&c.input, c)
 	if err != nil {
 		return err
@@ -54,14 +72,24 @@ func (c *session) readMessage() error {
 		return errTooFast
 	}
 	if next, ok := c.parse(message, time.Now()); ok {
-		if err := c.Reserve(jobOverhead, 0); err != nil {
-			return err
-		}
-		next.bytes, c.reading = c.reading, 0
+		next.bytes = len(message) + jobOverhead
+		c.reading -= next.bytes
 		c.enqueue(next)
 	}
-	c.hold(-c.reading)
-	c.reading = 0
+	return nil
+}
+
+// yield leaves commands in the socket while input is short of room and this connection has some waiting already.
+func (c *session) yield() error {
+	if !c.server.Input.Busy() {
+		return nil
+	}
+	select {
+	case <-c.whenIdle():
+	case <-c.conn.Context().Done():
+	case <-time.After(yieldTimeout):
+		return errNoRoom
+	}
 	return nil
 }
 
@@ -72,31 +100,33 @@ func (c *session) Reserve(n, total int) error {
 		return errTooLarge
 	}
 	c.reading += n
-	held := c.hold(n)
-	if held > ownInput && c.server.borrowed.Load() > int64(max(sharedInput, limit)) || held > max(8*limit, 2<<20) {
+	switch held, ok := c.server.Input.Charge(&c.guest, n); {
+	case !ok:
+		return errNoRoom
+	case held > max(8*limit, waitingBytes):
 		return errTooMany
 	}
 	return nil
 }
 
-// hold changes how much input the session holds, and returns the new amount.
-func (c *session) hold(change int) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.server.borrowed.Add(int64(max(c.held+change, ownInput) - max(c.held, ownInput)))
-	c.held += change
-	return c.held
+// Evict gives up the commands that wait, and the one half read.
+func (c *session) Evict() {
+	c.dropCommands()
+	c.closeFor(errNoRoom)
+	_ = c.socket.Close()
 }
 
 // Pinged answers a WebSocket ping.
 func (c *session) Pinged(payload []byte) { c.conn.Send(websocket.Pong(payload)) }
 
 func (c *session) hangUp(err error) {
-	c.hold(-c.reading)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = errTooLate
+	}
 	if cause, ok := errors.AsType[*websocket.CloseError](err); ok {
 		c.closeFor(cause)
 		// The farewell would be lost to a reset if the socket closed on unread input. The outbox ends this wait.
-		_, _ = io.CopyN(io.Discard, &c.input, lingerBytes)
+		_, _ = io.Copy(io.Discard, &c.input)
 	}
 	_ = c.socket.Close()
 	c.conn.Release()
@@ -108,6 +138,8 @@ func (c *session) closeFor(cause *websocket.CloseError) {
 	switch {
 	case cause.Cause == "":
 		c.conn.Close(hub.Gone)
+	case cause.Code == tryAgainLater:
+		c.conn.Close(hub.Overloaded)
 	case cause.Code == ws.StatusMessageTooBig || cause.Code == ws.StatusPolicyViolation:
 		c.conn.Close(overLimit)
 	default:

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/gobwas/ws"
@@ -20,6 +19,7 @@ import (
 	"github.com/tidewire/tidewire/internal/bus"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/lobby"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/presence"
 	"github.com/tidewire/tidewire/internal/rpc"
@@ -43,12 +43,12 @@ type Server struct {
 	App      *app.Client
 	Rooms    *presence.Rooms
 	Whispers *bus.Lane
+	// Input bounds half-read messages and waiting commands.
+	Input *lobby.Lobby
 	// Replica is told to clients of the extended protocol.
 	Replica string
 
 	sessions sync.WaitGroup
-	// borrowed is the input that sessions hold beyond their own allowance.
-	borrowed atomic.Int64
 	ping     ping
 }
 
@@ -86,10 +86,13 @@ func (s *Server) ServeHTTP(response http.ResponseWriter, request *http.Request) 
 		return
 	}
 
+	// Before the upgrade, while a shutdown still waits for this request.
+	s.sessions.Add(1)
 	offered := readOffer(request)
 	upgrader := ws.HTTPUpgrader{Timeout: handshakeTimeout, Protocol: func(name string) bool { return name == offered.protocol }}
 	socket, buffered, _, err := upgrader.Upgrade(request, response)
 	if err != nil {
+		s.sessions.Done()
 		// The upgrader has answered, on the socket that it took.
 		if socket != nil {
 			_ = socket.Close()
@@ -112,6 +115,7 @@ func (s *Server) open(socket *net.TCPConn, early []byte, request *http.Request, 
 		extended: offered.protocol == extendedProtocol, stock: offered.stock, lineage: lineage,
 		commands: *rate.NewLimiter(rate.Limit(policy.Limits.CommandsPerSecond), commandBurst(policy.Limits)),
 	}
+	c.guest.Owner = c
 	if policy.Rails != nil && policy.Rails.RPCURL != "" {
 		c.app = rpc.NewSession(s.App, func() *config.Settings { return s.Policy().Settings }, policy.Rails.RPCURL, sid, request)
 	}
@@ -119,7 +123,6 @@ func (s *Server) open(socket *net.TCPConn, early []byte, request *http.Request, 
 	s.Hub.Do(func(t *hub.Turn) {
 		c.conn, opened = t.Connect(socket, log.ConnectionAddress(sid), c), t.Cursor()
 	})
-	s.sessions.Add(1)
 
 	token := cmp.Or(request.Header.Get("X-JID"), offered.token, query.Get("jid"))
 	greet := func() { c.greet(sid, token, opened) }

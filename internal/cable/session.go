@@ -3,6 +3,7 @@ package cable
 import (
 	"context"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,12 +11,18 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/lobby"
 	"github.com/tidewire/tidewire/internal/rpc"
 	"github.com/tidewire/tidewire/internal/websocket"
 )
 
-// goodbyeTimeout bounds the wait to tell a busy app about a connection that has gone.
-const goodbyeTimeout = time.Minute
+const (
+	// goodbyeTimeout bounds the wait to tell a busy app about a connection that has gone.
+	goodbyeTimeout = time.Minute
+	// A proxy goes on taking what is sent to a client that has died, so only an answer proves life.
+	// These count the pings, three seconds apart, since the client last sent anything.
+	probeAfter, deadAfter = 5, 15
+)
 
 // session is one connection. One goroutine reads it; another, while there are jobs, runs them in order.
 type session struct {
@@ -28,6 +35,9 @@ type session struct {
 
 	welcomed, usesSince atomic.Bool
 	closeCause          atomic.Pointer[websocket.CloseError]
+	silentPings         atomic.Int32
+	// guest holds the message being read and the commands that wait.
+	guest lobby.Guest
 
 	// These belong to the reader.
 	input    websocket.Input
@@ -43,7 +53,8 @@ type session struct {
 	mu sync.Mutex
 	// jobs[0] is running.
 	jobs []job
-	held int
+	// idle, if the reader waits on it, is closed when no job is left.
+	idle chan struct{}
 }
 
 // job is a step in a connection's life: its greeting, a command, or its end.
@@ -57,6 +68,12 @@ type job struct {
 func (c *session) Protocol() string { return "action_cable" }
 
 func (c *session) Ping(t *hub.Turn) {
+	switch c.silentPings.Add(1) {
+	case probeAfter:
+		t.Send(c.conn, websocket.Ping)
+	case deadAfter:
+		c.conn.Close(hub.Silent)
+	}
 	if !c.welcomed.Load() {
 		return
 	}
@@ -75,6 +92,28 @@ func (c *session) busy() bool {
 	return len(c.jobs) > 0
 }
 
+func (c *session) whenIdle() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	idle := make(chan struct{})
+	if len(c.jobs) == 0 {
+		close(idle)
+	} else {
+		c.idle = idle
+	}
+	return idle
+}
+
+// dropCommands forgets the commands that have not begun.
+func (c *session) dropCommands() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.jobs) > 0 {
+		kept := slices.DeleteFunc(c.jobs[1:], func(waiting job) bool { return waiting.bytes > 0 })
+		c.jobs = c.jobs[:1+len(kept)]
+	}
+}
+
 func (c *session) enqueue(next job) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -86,11 +125,14 @@ func (c *session) enqueue(next job) {
 func (c *session) work(current job) {
 	for {
 		current.run()
-		c.hold(-current.bytes)
+		c.server.Input.Charge(&c.guest, -current.bytes)
 		c.mu.Lock()
 		c.jobs[0], c.jobs = job{}, c.jobs[1:]
 		if len(c.jobs) == 0 {
-			c.jobs = nil
+			if c.idle != nil {
+				close(c.idle)
+			}
+			c.jobs, c.idle = nil, nil
 			c.mu.Unlock()
 			return
 		}

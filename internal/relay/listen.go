@@ -9,8 +9,9 @@ import (
 	"time"
 )
 
-// unsentBytes is the most that the kernel queues for one peer. Past it, a backlog is the relay's to count.
-const unsentBytes = 128 << 10
+// unsentBytes is where the kernel stops queuing for one peer. It keeps a copy for each, against the same
+// memory limit, while a backlog is shared and counted.
+const unsentBytes = 32 << 10
 
 // listen sets socket options once: accepted sockets inherit them.
 func listen(ctx context.Context, address string) (net.Listener, error) {

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +17,7 @@ import (
 	"github.com/tidewire/tidewire/internal/bus"
 	"github.com/tidewire/tidewire/internal/cable"
 	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/lobby"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/postgres"
 	"github.com/tidewire/tidewire/internal/presence"
@@ -87,10 +88,12 @@ func Serve(drain, stop context.Context, options Options) error {
 	r.rooms = presence.New(alive, r.log)
 	r.observed.Store(&status.Log{})
 
+	forVisitors, forInput := shareOfMemory(8), shareOfMemory(12)
 	calls := app.New(settings.get)
 	sockets := &cable.Server{
 		Hub: r.hub, Policy: settings.policy.Load, App: calls, Rooms: r.rooms,
 		Whispers: bus.NewLane(r.log, whispersPerSecond), Replica: r.replica,
+		Input: lobby.New(func() int { return max(forInput, 16*settings.get().Limits.CommandBytes) }),
 	}
 	routes := http.NewServeMux()
 	routes.Handle("GET /cable", sockets)
@@ -98,7 +101,6 @@ func Serve(drain, stop context.Context, options Options) error {
 	routes.Handle("/__transmit/", transmit.New(alive, r.hub, r.log, settings.policy.Load, calls, r.replica))
 	routes.Handle("/_broadcast", broadcast.New(r.log, settings.policy.Load))
 	public, admin := newServer(routes), newServer(r.admin(options.Profiling))
-	public.ConnState = r.limitHandshakes()
 
 	slog.Info("listening", "public", publicListener.Addr().String(), "admin", adminListener.Addr().String(), "version", version.Version)
 	failed, fail := context.WithCancelCause(drain)
@@ -106,7 +108,7 @@ func Serve(drain, stop context.Context, options Options) error {
 	workers.Go(func() { r.hub.Run(alive) })
 	workers.Go(func() { settings.watch(alive) })
 	workers.Go(func() { r.keepUp(alive) })
-	workers.Go(func() { fail(public.Serve(publicListener)) })
+	workers.Go(func() { fail(serveGated(public, publicListener, lobby.New(func() int { return forVisitors }))) })
 	workers.Go(func() { fail(admin.Serve(adminListener)) })
 	<-failed.Done()
 
@@ -136,19 +138,5 @@ func (r *Relay) shutDown(stop context.Context, public *http.Server, sockets *cab
 	slog.Info("stopped")
 }
 
-// limitHandshakes bounds the connections that are still plain HTTP, which the hub does not count.
-func (r *Relay) limitHandshakes() func(net.Conn, http.ConnState) {
-	const most, mostWhenCrowded = 20_000, 500
-	var open atomic.Int64
-	return func(conn net.Conn, state http.ConnState) {
-		switch state {
-		case http.StateNew:
-			if n := open.Add(1); n > most || n > mostWhenCrowded && r.hub.Crowded() {
-				_ = conn.Close()
-			}
-		case http.StateHijacked, http.StateClosed:
-			open.Add(-1)
-		default:
-		}
-	}
-}
+// shareOfMemory is one part in so many of the relay's memory limit, which counts as 4 GiB at most.
+func shareOfMemory(parts int64) int { return int(min(debug.SetMemoryLimit(-1), 4<<30) / parts) }

@@ -16,6 +16,9 @@ func Text(head string, body, tail []byte) *outbox.Frame {
 	return &outbox.Frame{Head: start.Bytes(), Body: body, Tail: tail}
 }
 
+// Ping is answered by every client, with no help from its page.
+var Ping = &outbox.Frame{Head: ws.CompiledPing}
+
 // Pong answers a ping.
 func Pong(payload []byte) *outbox.Frame {
 	return &outbox.Frame{Head: ws.MustCompileFrame(ws.NewPongFrame(payload))}

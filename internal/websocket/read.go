@@ -11,8 +11,12 @@ import (
 	"github.com/gobwas/ws"
 )
 
-// maxFrames bounds the fragments of one message, and the control frames among them.
-const maxFrames = 4096
+const (
+	// maxFrames bounds the fragments of one message, and maxControls the control frames among them.
+	maxFrames, maxControls = 4096, 16
+	// firstStep is how much is set aside on a header's word alone. After it, memory follows what has arrived.
+	firstStep = 4096
+)
 
 // CloseError ends a connection with a close code: the peer's own, or that of the rule it broke.
 type CloseError struct {
@@ -25,7 +29,7 @@ func (e *CloseError) Error() string { return fmt.Sprintf("close %d %s", e.Code, 
 
 // Peer is asked about what a client sends.
 type Peer interface {
-	// Reserve is called before a message grows by n bytes to total, and may refuse.
+	// Reserve is called before a message grows by n bytes on its way to total, and may refuse.
 	Reserve(n, total int) error
 	// Pinged is called with each ping's payload.
 	Pinged(payload []byte)
@@ -33,8 +37,8 @@ type Peer interface {
 
 // ReadMessage reads a text message. It returns nil, and no error, after a control frame between messages.
 func ReadMessage(source io.Reader, peer Peer) (message []byte, err error) {
-	state := ws.StateServerSide
-	for range maxFrames {
+	state, controls := ws.StateServerSide, 0
+	for frames := 0; frames < maxFrames && controls <= maxControls; frames++ {
 		header, err := readHeader(source, state)
 		if err != nil {
 			return nil, err
@@ -43,14 +47,10 @@ func ReadMessage(source io.Reader, peer Peer) (message []byte, err error) {
 			if err := readControl(source, header, peer); err != nil || !state.Fragmented() {
 				return nil, err
 			}
+			controls++
 			continue
 		}
-		// No limit comes near the cap, which keeps the sum from overflowing.
-		length := int(min(header.Length, 1<<30))
-		if err := peer.Reserve(length, len(message)+length); err != nil {
-			return nil, err
-		}
-		if message, err = appendPayload(message, source, header); err != nil {
+		if message, err = appendPayload(message, source, header, peer); err != nil {
 			return nil, err
 		}
 		if header.Fin {
@@ -81,16 +81,27 @@ func readHeader(source io.Reader, state ws.State) (ws.Header, error) {
 	return header, nil
 }
 
-func appendPayload(to []byte, source io.Reader, header ws.Header) ([]byte, error) {
-	start := len(to)
-	to = slices.Grow(to, int(header.Length))[:start+int(header.Length)]
-	_, err := io.ReadFull(source, to[start:])
-	ws.Cipher(to[start:], header.Mask, 0)
-	return to, err
+func appendPayload(message []byte, source io.Reader, header ws.Header, peer Peer) ([]byte, error) {
+	// No limit comes near the cap, which keeps the sum from overflowing.
+	start, total := len(message), len(message)+int(min(header.Length, 1<<30))
+	for have := start; have < total; have = len(message) {
+		step := min(total-have, max(firstStep, have))
+		if err := peer.Reserve(step, total); err != nil {
+			return nil, err
+		}
+		message = slices.Grow(message, step)[:have+step]
+		if _, err := io.ReadFull(source, message[have:]); err != nil {
+			return nil, err
+		}
+	}
+	ws.Cipher(message[start:], header.Mask, 0)
+	return message, nil
 }
 
 func readControl(source io.Reader, header ws.Header, peer Peer) error {
-	payload, err := appendPayload(nil, source, header)
+	payload := make([]byte, header.Length)
+	_, err := io.ReadFull(source, payload)
+	ws.Cipher(payload, header.Mask, 0)
 	switch {
 	case err != nil || header.OpCode == ws.OpPong:
 		return err
@@ -104,7 +115,8 @@ func readControl(source io.Reader, header ws.Header, peer Peer) error {
 	if !utf8.ValidString(reason) {
 		return &CloseError{ws.StatusInvalidFramePayloadData, "close reason is not UTF-8"}
 	}
-	if code >= 5000 || ws.CheckCloseFrameData(code, reason) != nil {
+	registeredLater := code >= 1012 && code <= 1014
+	if code >= 5000 || !registeredLater && ws.CheckCloseFrameData(code, reason) != nil {
 		return &CloseError{ws.StatusProtocolError, "bad close code"}
 	}
 	return &CloseError{Code: code}

@@ -1,0 +1,106 @@
+package relay
+
+import (
+	"bufio"
+	"bytes"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/lobby"
+	"github.com/tidewire/tidewire/internal/metrics"
+)
+
+const (
+	// What net/http holds for a connection, and then for each byte and each line of a request's head.
+	visitorBytes, costPerByte, costPerLine = 20 << 10, 3, 128
+	// readAhead is net/http's buffer, in which a request can arrive along with the one before it.
+	readAhead = 4096
+	// visitorGrace is how long a connection is safe from being closed to let another in.
+	visitorGrace = time.Second
+)
+
+// gate bounds the memory of connections that are still plain HTTP, which the hub does not count.
+type gate struct {
+	net.Listener
+	lobby *lobby.Lobby
+}
+
+// serveGated is server.Serve with a gate.
+func serveGated(server *http.Server, listener net.Listener, visitors *lobby.Lobby) error {
+	routes := server.Handler
+	server.Handler = http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+		if request.Method == http.MethodGet {
+			response = bareHijacker{response}
+		}
+		routes.ServeHTTP(response, request)
+	})
+	server.ConnState = func(conn net.Conn, state http.ConnState) { conn.(*visitor).enter(state) }
+	return server.Serve(gate{listener, visitors})
+}
+
+// Accept leaves a crowd waiting in the kernel's queue, where it costs the relay nothing.
+func (g gate) Accept() (net.Conn, error) {
+	socket, err := g.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	for g.lobby.MakeRoom(visitorGrace); g.lobby.Busy(); g.lobby.MakeRoom(visitorGrace) {
+		time.Sleep(5 * time.Millisecond)
+	}
+	v := &visitor{TCPConn: socket.(*net.TCPConn), lobby: g.lobby}
+	v.guest.Owner = v
+	return v, nil
+}
+
+// visitor is a connection that pays for its requests' heads as they arrive. Handlers bound the bodies.
+type visitor struct {
+	*net.TCPConn
+	lobby    *lobby.Lobby
+	guest    lobby.Guest
+	pastHead atomic.Bool
+	// ahead is the most that a request may have cost before its turn came.
+	ahead atomic.Int64
+}
+
+func (v *visitor) enter(state http.ConnState) {
+	if v.pastHead.Store(state == http.StateActive); state == http.StateActive {
+		return
+	}
+	v.lobby.Leave(&v.guest)
+	if state == http.StateNew || state == http.StateIdle {
+		v.lobby.Charge(&v.guest, visitorBytes+int(v.ahead.Load()))
+	}
+}
+
+func (v *visitor) Read(into []byte) (int, error) {
+	n, err := v.TCPConn.Read(into)
+	v.ahead.Store(max(v.ahead.Load(), int64(headCost(into[:min(n, readAhead)]))))
+	if n > 0 && !v.pastHead.Load() {
+		v.lobby.Charge(&v.guest, headCost(into[:n]))
+	}
+	return n, err
+}
+
+func headCost(head []byte) int {
+	return costPerByte*len(head) + costPerLine*bytes.Count(head, []byte("\n"))
+}
+
+func (v *visitor) Evict() {
+	metrics.Refusals.WithLabelValues("overloaded").Inc()
+	_ = v.Close()
+}
+
+// bareHijacker hands a protocol the socket itself.
+type bareHijacker struct{ http.ResponseWriter }
+
+func (b bareHijacker) Unwrap() http.ResponseWriter { return b.ResponseWriter }
+
+func (b bareHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(b.ResponseWriter).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	return conn.(*visitor).TCPConn, buffered, nil
+}
