@@ -21,6 +21,15 @@ metrics:
   # Serves the operator's own metrics over TLS, to holders of the ClusterRole <release>-operator-metrics-reader.
   enabled: true
 
+# The relays' monitoring, for every RealtimeCluster that this release watches. See docs/observability.md.
+monitoring:
+  # These two need the Prometheus Operator's CRDs. Its Prometheus may select them by labels.
+  podMonitor: false
+  alerts: false
+  labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+
 resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 256Mi}

@@ -13,15 +13,17 @@ export class Chart {
   #points = []
   #section
   #format
+  #calm
 
   /**
    * @param {string} selector
    * @param {(value: number) => string} format
-   * @param {string} [clusterLabel]
+   * @param {{clusterLabel?: string, calm?: number}} [options] Values below `calm` never fill the chart.
    */
-  constructor(selector, format, clusterLabel) {
+  constructor(selector, format, { clusterLabel, calm = 1 } = {}) {
     this.#section = document.querySelector(selector)
     this.#format = format
+    this.#calm = calm
     this.#section.append(document.querySelector('#chart').content.cloneNode(true))
     if (clusterLabel) this.#find('.cluster dt').textContent = clusterLabel
   }
@@ -30,7 +32,7 @@ export class Chart {
   add(point) {
     this.#points = [...this.#points.filter(({ at }) => point.at - at <= SPANS.at(-1)), point]
     const span = SPANS.find((seconds) => seconds >= point.at - this.#points[0].at)
-    const ceiling = roundUp(Math.max(...this.#points.flatMap(({ cluster = 0, own = 0 }) => [cluster, own])))
+    const ceiling = roundUp(Math.max(this.#calm, ...this.#points.flatMap(({ cluster = 0, own = 0 }) => [cluster, own])))
     this.#find('.ceiling').textContent = this.#format(ceiling)
     this.#find('.since').textContent = `${duration(span)} ago`
 
@@ -67,7 +69,6 @@ function unbroken(points) {
 
 /** @param {number} highest */
 function roundUp(highest) {
-  if (highest === 0) return 1
   const unit = 10 ** Math.floor(Math.log10(highest))
   return unit * [2, 3, 4, 6, 8, 10, 20].find((step) => step * unit > highest)
 }

@@ -7,7 +7,7 @@ import { secondsBetween, track } from './relays.js'
 
 const connections = new Chart('#connections', amount)
 const throughput = new Chart('#throughput', amount)
-const lag = new Chart('#lag', duration, 'Worst in the cluster')
+const lag = new Chart('#lag', duration, { clusterLabel: 'Worst in the cluster', calm: 0.09 })
 
 /**
  * @param {string} tag
