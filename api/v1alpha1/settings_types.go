@@ -84,7 +84,7 @@ type Drain struct {
 	// The time over which a stopping relay closes its connections, from 0s to 1h. The preStop pause and the
 	// grace period follow from it, so a change replaces the relays. Default: 20s.
 	// +kubebuilder:default="20s"
-	// +kubebuilder:validation:XValidation:rule="!self.contains('d') && duration(self) <= duration('1h')",message="must be between 0s and 1h"
+	// +kubebuilder:validation:XValidation:rule="self.contains('d') ? self == '0d' : duration(self) <= duration('1h')",message="must be between 0s and 1h"
 	Window Duration `json:"window,omitempty"`
 }
 

@@ -290,7 +290,8 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be between 0s and 1h
-                      rule: '!self.contains(''d'') && duration(self) <= duration(''1h'')'
+                      rule: 'self.contains(''d'') ? self == ''0d'' : duration(self)
+                        <= duration(''1h'')'
                     - message: must be a duration such as 25ms, 1h30m or 1d
                       rule: self != '' && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                 type: object
