@@ -168,6 +168,9 @@ func (s *Server) until(ctx context.Context, query string) error {
 // CPU is the time that the server and its backends have used since it last started.
 func (s *Server) CPU() (time.Duration, error) { return s.postmaster.CPU() }
 
+// PID is the postmaster's.
+func (s *Server) PID() int { return s.postmaster.PID() }
+
 // Logs is the server's log since it last started.
 func (s *Server) Logs() string { return s.postmaster.Stderr() }
 

@@ -60,6 +60,8 @@ type Options struct {
 	Stdin string
 	// Listen is Serve's public address. The default is any free loopback port.
 	Listen string
+	// Profiling has Serve offer /debug/pprof on the admin port.
+	Profiling bool
 }
 
 // Command is a tidewire process.

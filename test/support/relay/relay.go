@@ -32,7 +32,8 @@ var listening = regexp.MustCompile(`(?m)^(.*"msg":"listening".*)\n`)
 func (b Binary) Serve(ctx context.Context, options Options) (*Relay, error) {
 	const anyPort = "127.0.0.1:0"
 	options.Config = cmp.Or(options.Config, "{}")
-	c, err := b.Start(options, "serve", "--listen", cmp.Or(options.Listen, anyPort), "--admin-listen", anyPort)
+	c, err := b.Start(options, "serve", "--listen", cmp.Or(options.Listen, anyPort), "--admin-listen", anyPort,
+		"--profiling="+strconv.FormatBool(options.Profiling))
 	if err != nil {
 		return nil, err
 	}
