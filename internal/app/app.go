@@ -3,12 +3,14 @@ package app
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/url"
 	"sync"
@@ -21,9 +23,12 @@ import (
 )
 
 const (
-	callTimeout    = 3 * time.Second
-	maxAnswerBytes = 4 << 20
+	dialTimeout, defaultTimeout = 3 * time.Second, 3 * time.Second
+	maxAnswerBytes              = 4 << 20
 )
+
+// ErrUnanswered marks a call that the app may still be working on.
+var ErrUnanswered = errors.New("the app did not answer in time")
 
 // Client calls the app.
 type Client struct {
@@ -41,9 +46,11 @@ func New(settings func() *config.Settings) *Client {
 		settings: settings,
 		warnings: rate.Sometimes{Interval: 5 * time.Second},
 		http: http.Client{
-			Timeout: callTimeout,
-			// Node closes idle connections after five seconds, and a POST that races with that is not retried.
-			Transport: &http.Transport{MaxIdleConnsPerHost: 256, IdleConnTimeout: 4 * time.Second, DisableCompression: true},
+			Transport: &http.Transport{
+				DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, MaxIdleConnsPerHost: 256, DisableCompression: true,
+				// Node closes idle connections after five seconds, and a POST that races with that is not retried.
+				IdleConnTimeout: 4 * time.Second,
+			},
 			// A redirect would take the user's cookies elsewhere.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
@@ -57,6 +64,8 @@ type Call struct {
 	URL    string
 	Header http.Header
 	Body   any
+	// Timeout is three seconds unless set.
+	Timeout time.Duration
 	// Read takes the answer. An error from it counts as the app's failure.
 	Read func(status int, body []byte) error
 }
@@ -74,8 +83,13 @@ func (c *Client) Post(ctx context.Context, call Call) error {
 	}
 
 	started, outcome := time.Now(), "answered"
-	err := c.send(context.WithoutCancel(ctx), call)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(call.Timeout, defaultTimeout))
+	defer cancel()
+	err := c.send(ctx, call)
 	if err != nil {
+		if ctx.Err() != nil {
+			err = ErrUnanswered
+		}
 		outcome = "failed"
 		c.warnings.Do(func() { slog.Warn("a call to the app failed", "call", call.Name, "error", err) })
 	}

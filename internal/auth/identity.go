@@ -1,7 +1,6 @@
 package auth
 
 import (
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -25,30 +24,31 @@ func (p *Policy) Identify(token string) (identifiers string, err error) {
 	}
 	_, err = jwt.ParseWithClaims(token, &claims, func(*jwt.Token) (any, error) { return keys, nil },
 		jwt.WithValidMethods([]string{"HS256", "HS384", "HS512"}))
-	if err == nil && !json.Valid([]byte(claims.Identifiers)) {
-		err = errors.New("the claim ext does not hold JSON")
+	if err != nil {
+		return "", err
 	}
-	return claims.Identifiers, err
+	var named map[string]json.RawMessage
+	if json.Unmarshal([]byte(claims.Identifiers), &named) != nil || named == nil {
+		return "", errors.New("the claim ext does not hold a JSON object")
+	}
+	return claims.Identifiers, nil
 }
 
 // InternalStream returns the stream on which Rails disconnects whoever has these identifiers, or "" if there are none.
+// Rails joins their sorted values, where a record is its GlobalID param, as it already is in the JSON.
 func InternalStream(identifiers string) string {
 	var named map[string]json.RawMessage
 	_ = json.Unmarshal([]byte(identifiers), &named) // Anything but an object identifies nobody.
 	var values []string
-	for name, raw := range named {
-		value := string(raw)
-		if value == "null" || strings.HasPrefix(name, "__") {
-			continue
+	for _, raw := range named {
+		if value := string(raw); value != "null" && value != "false" {
+			_ = json.Unmarshal(raw, &value) // A number stays as it is written.
+			values = append(values, value)
 		}
-		if json.Unmarshal(raw, &value) == nil && strings.HasPrefix(value, "gid://") {
-			value = base64.RawURLEncoding.EncodeToString([]byte(value))
-		}
-		values = append(values, value)
-	}
-	if len(values) == 0 {
-		return ""
 	}
 	slices.Sort(values)
-	return "action_cable/" + strings.Join(values, ":")
+	if joined := strings.Join(values, ":"); joined != "" {
+		return "action_cable/" + joined
+	}
+	return ""
 }

@@ -4,13 +4,10 @@ import (
 	"encoding/json"
 	"slices"
 	"time"
-
-	"github.com/tidewire/tidewire/internal/hub"
 )
 
-// answerWithin is just under the ten seconds after which AnyCable's client gives a subscription up
-// for good. A connection whose subscribe is still unanswered is closed, so that the client tries again.
-const answerWithin = 9 * time.Second
+// lastWords is how long a connection's waiting commands go on running after it has ended.
+const lastWords = 5 * time.Second
 
 // command is a frame from the client. The optional parts are parsed where they are used,
 // so that a bad one does not cost the rest.
@@ -42,13 +39,7 @@ func (c *session) parse(message []byte, received time.Time) (next job, ok bool) 
 		if len(cmd.History) > 0 && c.extended {
 			c.usesSince.Store(true)
 		}
-		if !c.stock {
-			overdue := time.AfterFunc(answerWithin, func() { c.conn.Close(hub.Unavailable) })
-			next.run = func() {
-				defer overdue.Stop()
-				c.run(cmd)
-			}
-		}
+		c.expect(cmd.Identifier)
 	}
 	return next, true
 }
@@ -66,14 +57,25 @@ func (c *session) isSubscribing(identifier string) bool {
 	return false
 }
 
+// isHeard reports whether commands still run. What a client sent just before it left does, for a while.
+func (c *session) isHeard() bool {
+	if c.endedAt.IsZero() && c.conn.Context().Err() != nil {
+		c.endedAt = time.Now()
+	}
+	return c.welcomed.Load() && !c.silenced.Load() && (c.endedAt.IsZero() || time.Since(c.endedAt) < lastWords)
+}
+
 func (c *session) run(cmd *command) {
-	if !c.welcomed.Load() {
+	if !c.isHeard() {
 		return
 	}
 	s := c.subscriptions[cmd.Identifier]
 	if s == nil {
-		if cmd.Command == "subscribe" && c.conn.Context().Err() == nil {
+		switch {
+		case cmd.Command == "subscribe" && c.conn.Context().Err() == nil:
 			c.subscribe(cmd)
+		case cmd.Command == "unsubscribe":
+			c.waits.end(cmd.Identifier)
 		}
 		return
 	}

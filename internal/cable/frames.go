@@ -33,6 +33,10 @@ func (id identity) reply(kind string) *outbox.Frame {
 	return text(`{"identifier":` + string(id) + `,"type":"` + kind + `"}`)
 }
 
+func confirmation(identifier string) *outbox.Frame {
+	return identity(quote(identifier)).reply("confirm_subscription")
+}
+
 // message wraps a JSON value. fields is empty, or ends in a comma.
 func (id identity) message(fields string, value []byte) *outbox.Frame {
 	return websocket.Text(`{"identifier":`+string(id)+`,`+fields+`"message":`, value, closingBrace)
@@ -83,6 +87,13 @@ func (c *session) Farewell(reason hub.Reason) *outbox.Frame {
 	code, explanation := ws.StatusNormalClosure, ""
 	if cause := c.closeCause.Load(); cause != nil {
 		code, explanation = cause.Code, cause.Cause
+	}
+	// Whoever is thrown out gets nothing more done, and what follows an unanswered call could overtake it.
+	if reason != hub.Gone && reason != hub.Restarting {
+		c.silenced.Store(true)
+	}
+	if c.welcomed.Load() && reason != hub.Gone && reason != remoteFinal {
+		c.saveWaiting()
 	}
 	reconnect := true
 	switch reason {

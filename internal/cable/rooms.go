@@ -12,6 +12,7 @@ import (
 	"github.com/tidewire/tidewire/internal/hub"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/outbox"
 )
 
 const (
@@ -25,6 +26,8 @@ const (
 	maxMemberBytes, maxInfoBytes = 255, 4096
 	presenceField                = `"type":"presence",`
 )
+
+var presenceError = []byte(`{"type":"error"}`)
 
 // room is a stream whose subscribers hear of each other, over the bus.
 type room struct {
@@ -81,8 +84,13 @@ func (s *subscription) hearWhisper(t *hub.Turn, control log.Control) {
 }
 
 func (s *subscription) hearPresence(t *hub.Turn, control log.Control) {
-	if control.Kind == log.PresenceKind {
-		t.Send(s.session.conn, s.identity.message(presenceField, control.Body))
+	if control.Kind != log.PresenceKind {
+		return
+	}
+	if frame := s.identity.message(presenceField, control.Body); s.heldBack != nil {
+		s.heldBack = append(s.heldBack, frame)
+	} else {
+		t.Send(s.session.conn, frame)
 	}
 }
 
@@ -107,7 +115,8 @@ func (s *subscription) join(member string, info []byte) {
 	if len(info) == 0 {
 		info = nil
 	}
-	if s.presenceRoom.stream == "" || member == "" || len(member) > maxMemberBytes || strings.Contains(member, "\x00") ||
+	if s.presenceRoom.stream == "" || member == "" || s.member != "" && member != s.member ||
+		len(member) > maxMemberBytes || strings.Contains(member, "\x00") ||
 		len(info) > maxInfoBytes || info != nil && log.Inspect(info) != "" {
 		metrics.Refusals.WithLabelValues("presence").Inc()
 		s.presenceFailed()
@@ -127,19 +136,29 @@ func (s *subscription) leave() {
 	}
 }
 
+// listMembers holds events back meanwhile: the client would ignore one that overtook the list and was newer.
 func (s *subscription) listMembers() {
 	c := s.session
-	if s.presenceRoom.stream != "" {
-		if members, err := c.server.Rooms.Members(c.conn.Context(), s.address(s.presenceRoom)); err == nil {
-			c.conn.Send(s.identity.message(presenceField, members))
-			return
-		}
+	if s.presenceRoom.stream == "" {
+		s.presenceFailed()
+		return
 	}
-	s.presenceFailed()
+	c.server.Hub.Do(func(*hub.Turn) { s.heldBack = []*outbox.Frame{} })
+	members, err := c.server.Rooms.Members(c.conn.Context(), s.address(s.presenceRoom))
+	if err != nil {
+		members = presenceError
+	}
+	c.server.Hub.Do(func(t *hub.Turn) {
+		t.Send(c.conn, s.identity.message(presenceField, members))
+		for _, event := range s.heldBack {
+			t.Send(c.conn, event)
+		}
+		s.heldBack = nil
+	})
 }
 
 func (s *subscription) presenceFailed() {
 	if s.session.extended {
-		s.session.conn.Send(s.identity.message(presenceField, []byte(`{"type":"error"}`)))
+		s.session.conn.Send(s.identity.message(presenceField, presenceError))
 	}
 }

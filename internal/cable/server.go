@@ -49,6 +49,7 @@ type Server struct {
 	Replica string
 
 	sessions sync.WaitGroup
+	raising  raising
 	ping     ping
 }
 

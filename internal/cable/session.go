@@ -1,7 +1,6 @@
 package cable
 
 import (
-	"context"
 	"net"
 	"slices"
 	"sync"
@@ -17,8 +16,6 @@ import (
 )
 
 const (
-	// goodbyeTimeout bounds the wait to tell a busy app about a connection that has gone.
-	goodbyeTimeout = time.Minute
 	// A proxy goes on taking what is sent to a client that has died, so only an answer proves life.
 	// These count the pings, three seconds apart, since the client last sent anything.
 	probeAfter, deadAfter = 5, 15
@@ -33,9 +30,10 @@ type session struct {
 	extended, stock bool
 	lineage         lineage
 
-	welcomed, usesSince atomic.Bool
-	closeCause          atomic.Pointer[websocket.CloseError]
-	silentPings         atomic.Int32
+	waits                         waits
+	welcomed, silenced, usesSince atomic.Bool
+	closeCause                    atomic.Pointer[websocket.CloseError]
+	silentPings                   atomic.Int32
 	// guest holds the message being read and the commands that wait.
 	guest lobby.Guest
 
@@ -45,8 +43,11 @@ type session struct {
 	reading  int
 
 	// These belong to the jobs.
-	app           *rpc.Session
-	knownToApp    bool
+	app        *rpc.Session
+	knownToApp bool
+	// owed are subscriptions that have ended, but that the app may still count as open.
+	owed          map[string]*subscription
+	endedAt       time.Time
 	subscriptions map[string]*subscription
 	whispers      *rate.Limiter
 
@@ -144,18 +145,10 @@ func (c *session) work(current job) {
 // end is the last job.
 func (c *session) end() {
 	defer c.server.sessions.Done()
-	ofApp := map[string]rpc.State{}
-	for identifier, s := range c.subscriptions {
-		if s.ofApp {
-			ofApp[identifier] = s.state
-		}
+	for _, s := range c.subscriptions {
 		if s.seat != nil {
 			c.server.Rooms.Linger(s.seat)
 		}
 	}
-	if c.knownToApp {
-		ctx, cancel := context.WithTimeout(context.Background(), goodbyeTimeout)
-		defer cancel()
-		_ = c.app.Disconnect(ctx, ofApp) // The failure is logged, and nobody is left to tell.
-	}
+	c.disconnectInApp()
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/tidewire/tidewire/internal/hub"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/outbox"
 	"github.com/tidewire/tidewire/internal/presence"
 	"github.com/tidewire/tidewire/internal/rpc"
 )
@@ -30,18 +31,31 @@ type subscription struct {
 	// ofApp is true for a channel that the app runs.
 	ofApp bool
 	state rpc.State
+	// member is who the app seated, and so the only one that the client may join as.
+	member string
 
 	whisperRoom, presenceRoom room
 	seat                      *presence.Seat
+	// heldBack is not nil while the room is being listed. It belongs to the turn.
+	heldBack []*outbox.Frame
+}
+
+// target is what the relay reads of an identifier.
+type target struct {
+	Channel string          `json:"channel"`
+	Signed  json.RawMessage `json:"signed_stream_name"`
+	Plain   json.RawMessage `json:"stream_name"`
+}
+
+func readTarget(identifier string) (wanted target, ok bool) {
+	ok = json.Unmarshal([]byte(identifier), &wanted) == nil
+	return wanted, ok && wanted.Channel != ""
 }
 
 func (c *session) subscribe(cmd *command) {
-	var wanted struct {
-		Channel string          `json:"channel"`
-		Signed  json.RawMessage `json:"signed_stream_name"`
-		Plain   json.RawMessage `json:"stream_name"`
-	}
-	if json.Unmarshal([]byte(cmd.Identifier), &wanted) != nil {
+	wanted, ok := readTarget(cmd.Identifier)
+	if !ok {
+		c.waits.end(cmd.Identifier)
 		return
 	}
 	policy := c.server.Policy()
@@ -79,8 +93,12 @@ func (c *session) subscribe(cmd *command) {
 	}
 	c.keep(s)
 	c.server.Hub.Do(func(t *hub.Turn) {
-		t.Send(c.conn, s.identity.reply("confirm_subscription"))
-		s.openStreams(t, []string{name}, t.Cursor(), c.readHistory(cmd.History))
+		after, confirmed := c.waits.claim(s.identifier, t.Cursor())
+		if !confirmed {
+			t.Send(c.conn, confirmation(s.identifier))
+		}
+		c.waits.end(s.identifier)
+		s.openStreams(t, []string{name}, after, c.readHistory(cmd.History))
 		s.enterRooms(t, whisperStream, name)
 	})
 	s.joinAs(cmd.Presence)
@@ -115,6 +133,7 @@ func (c *session) keep(s *subscription) {
 
 func (s *subscription) reject(reason string) {
 	metrics.Refusals.WithLabelValues(reason).Inc()
+	s.session.waits.end(s.identifier)
 	s.session.conn.Send(s.identity.reply("reject_subscription"))
 }
 
@@ -122,8 +141,9 @@ func (s *subscription) reject(reason string) {
 // AnyCable's client unsubscribes if confirmed twice. A second means that the stock client has another
 // local subscription, for which it would ask for ever.
 func (s *subscription) repeat() {
-	if s.repeats++; s.repeats%2 == 0 && !s.session.extended {
-		s.session.conn.Send(s.identity.reply("confirm_subscription"))
+	s.session.waits.end(s.identifier)
+	if s.repeats++; s.repeats%2 == 0 && s.session.stock {
+		s.session.conn.Send(confirmation(s.identifier))
 	}
 }
 
@@ -136,9 +156,7 @@ func (s *subscription) unsubscribe() {
 	})
 	s.leave()
 	if s.ofApp {
-		if answer, err := s.callApp("unsubscribe", ""); err == nil {
-			c.transmit(answer.Transmissions)
-		}
+		s.unsubscribeInApp()
 	}
 }
 

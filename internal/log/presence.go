@@ -8,7 +8,8 @@ import (
 )
 
 // PresenceGrace is how long a member outlasts its connection, or its relay's silence.
-const PresenceGrace = 15 * time.Second
+// The stock Action Cable client takes up to 17 seconds to reconnect.
+const PresenceGrace = 20 * time.Second
 
 // PresenceKind marks control entries whose body is a join or leave event, addressed to a room.
 const PresenceKind = "presence"

@@ -4,10 +4,12 @@ package rpc
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
+	"strings"
+	"time"
 
 	"github.com/tidewire/tidewire/internal/app"
 	"github.com/tidewire/tidewire/internal/config"
@@ -16,7 +18,24 @@ import (
 const (
 	statusSuccess = 1
 	statusRefused = 2
+
+	// callTimeout is long because calls queue for the app's few threads, and it runs them even once they are given up.
+	callTimeout = 20 * time.Second
 )
+
+var (
+	// ErrRaised is an exception in the app's code.
+	ErrRaised = errors.New("the app raised")
+	// ErrUnknownChannel is the exception for a channel that the app does not have.
+	ErrUnknownChannel = fmt.Errorf("%w: no such channel", ErrRaised)
+
+	errWrongKey = errors.New("HTTP 401: " + config.RPCKeyVar + " is not the app's http_rpc_secret")
+)
+
+// NotRun reports whether a call failed before the app's code could run it, so that it may be made again.
+func NotRun(err error) bool {
+	return err != nil && !errors.Is(err, ErrRaised) && !errors.Is(err, app.ErrUnanswered)
+}
 
 // State is what the app keeps with the relay between calls, for a connection or a subscription.
 type State map[string]string
@@ -40,12 +59,8 @@ func (s State) WhisperStream() string { return s["$w"] }
 // PresenceStream is the room that a subscription may join, if any.
 func (s State) PresenceStream() string { return s["$p"] }
 
-type env struct {
-	URL        string            `json:"url"`
-	Headers    map[string]string `json:"headers"`
-	Connection State             `json:"cstate,omitempty"`
-	Channel    State             `json:"istate,omitempty"`
-}
+// ForgetPresenceStream takes the room away.
+func (s State) ForgetPresenceStream() { delete(s, "$p") }
 
 // Answer is the app's verdict and what it asks of the relay.
 type Answer struct {
@@ -61,10 +76,13 @@ type Answer struct {
 	Presence       *struct {
 		Type string `json:"type"`
 		ID   string `json:"id"`
-		// Info is JSON.
+		// Info is JSON, unless the app gave a string, which the gem leaves as it is.
 		Info string `json:"info"`
 	} `json:"presence"`
-	Env env `json:"env"`
+	Env struct {
+		Connection State `json:"cstate"`
+		Channel    State `json:"istate"`
+	} `json:"env"`
 }
 
 // Refused reports a deliberate no. A failure of the app is an error instead.
@@ -83,18 +101,7 @@ type Session struct {
 
 // NewSession keeps what the app needs of the request that opened a connection.
 func NewSession(client *app.Client, settings func() *config.Settings, rpcURL, sid string, request *http.Request) *Session {
-	address := url.URL{Scheme: "http", Host: request.Host, Path: request.URL.Path, RawQuery: request.URL.RawQuery}
-	if request.Header.Get("X-Forwarded-Proto") == "https" {
-		address.Scheme = "https"
-	}
-	headers := map[string]string{}
-	for _, name := range []string{"cookie", "authorization", "user-agent", "x-forwarded-for"} {
-		if value := request.Header.Get(name); value != "" {
-			headers[name] = value
-		}
-	}
-	headers["REMOTE_ADDR"], _, _ = net.SplitHostPort(request.RemoteAddr)
-	return &Session{client: client, settings: settings, url: rpcURL, sid: sid, env: env{URL: address.String(), Headers: headers}}
+	return &Session{client: client, settings: settings, url: rpcURL, sid: sid, env: describe(request)}
 }
 
 // Connect runs the app's connection check.
@@ -145,12 +152,18 @@ func (s *Session) call(ctx context.Context, method string, request any) (*Answer
 	if err != nil {
 		return nil, err
 	}
-	header := http.Header{"X-Anycable-Meta-Sid": {s.sid}, "X-Anycable-Meta-Protov": {"v1"}}
-	if len(settings.RPCKeys) > 0 {
-		header.Set("Authorization", "Bearer "+settings.RPCKeys[0].Text)
+	keys := settings.RPCKeys
+	if len(keys) == 0 {
+		keys = []config.Key{{}}
 	}
 	var answer Answer
-	err = s.client.Post(ctx, app.Call{Name: method, URL: address, Header: header, Body: request, Read: answer.read})
+	// The app knows one key, which during a rotation may be any of these.
+	for _, key := range keys {
+		call := app.Call{Name: method, URL: address, Header: s.header(key), Body: request, Timeout: callTimeout, Read: answer.read}
+		if err = s.client.Post(ctx, call); !errors.Is(err, errWrongKey) {
+			break
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -158,15 +171,35 @@ func (s *Session) call(ctx context.Context, method string, request any) (*Answer
 	return &answer, nil
 }
 
+func (s *Session) header(key config.Key) http.Header {
+	// Without the last, an app with force_ssl would redirect a call made inside the cluster.
+	header := http.Header{"X-Anycable-Meta-Sid": {s.sid}, "X-Anycable-Meta-Protov": {"v1"}, "X-Forwarded-Proto": {"https"}}
+	if key.Text != "" {
+		header.Set("Authorization", "Bearer "+key.Text)
+	}
+	return header
+}
+
 func (a *Answer) read(status int, body []byte) error {
-	if status != http.StatusOK {
-		return fmt.Errorf("HTTP %d: check rails.rpcURL and %s", status, config.RPCKeyVar)
+	switch status {
+	case http.StatusOK:
+	case http.StatusUnauthorized:
+		return errWrongKey
+	case http.StatusForbidden:
+		return errors.New("HTTP 403: the app's config.hosts must allow the host of rails.rpcURL")
+	case http.StatusNotFound:
+		return errors.New("HTTP 404: rails.rpcURL must be where the app mounts AnyCable's http_rpc")
+	default:
+		return fmt.Errorf("HTTP %d from rails.rpcURL", status)
 	}
 	if err := json.Unmarshal(body, a); err != nil {
 		return fmt.Errorf("the answer is not AnyCable's JSON: %w", err)
 	}
+	if channel, unknown := strings.CutPrefix(a.Error, "Channel not found: "); unknown {
+		return fmt.Errorf("%w as %.200q", ErrUnknownChannel, channel)
+	}
 	if a.Status != statusSuccess && a.Status != statusRefused {
-		return fmt.Errorf("the app raised: %.200s", a.Error)
+		return fmt.Errorf("%w: %.200s", ErrRaised, a.Error)
 	}
 	return nil
 }

@@ -23,10 +23,12 @@ begin
       where (room, member, seat) = (change.room, change.member, change.seat);
       continue;
     end if;
+    -- Nothing would expire the seat of a relay that is not on record. Its next heartbeat has it join again.
+    continue when change.action = 'join' and not exists (select from @schema@.relays where id = relay_id);
     was_present := exists (select from @schema@.presence where (room, member) = (change.room, change.member));
-    -- Lingering seats have served their purpose once the member is heard from.
-    delete from @schema@.presence
-    where (room, member) = (change.room, change.member) and (seat = change.seat or leaves_at is not null);
+    -- Lingering seats have served their purpose once the member is back.
+    delete from @schema@.presence where (room, member) = (change.room, change.member)
+      and (seat = change.seat or change.action = 'join' and leaves_at is not null);
     if change.action = 'join' then
       insert into @schema@.presence values (change.room, change.member, change.seat, relay_id, change.info);
     end if;

@@ -1,0 +1,160 @@
+package cable
+
+import (
+	"hash/maphash"
+	"sync"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/log"
+)
+
+// The stock client repeats a subscribe until it is answered. AnyCable's repeats it once, and gives the
+// subscription up for good after ten seconds. This file keeps that from happening for a passing cause.
+
+const (
+	answerWithin = 9 * time.Second
+	// brokenAfter is how long a subscribe must keep raising to be taken for a bug and not an outage.
+	brokenAfter = time.Minute
+	// Raises are remembered for raisingMemory, and at most mostRaising of them.
+	raisingMemory, mostRaising = 10 * time.Minute, 10_000
+)
+
+// waits are a connection's unanswered subscribes, by identifier.
+type waits struct {
+	mu      sync.Mutex
+	pending map[string]*wait
+	// heardAt is when the app last answered one of the connection's commands.
+	heardAt time.Time
+}
+
+type wait struct {
+	timer *time.Timer
+	state waitState
+	// from is where the log stood at an early confirmation.
+	from log.Cursor
+}
+
+type waitState int
+
+const (
+	queued waitState = iota
+	failed
+	confirmedEarly
+	answering
+)
+
+// expect starts the clock on a subscribe, unless it is a repeat.
+func (c *session) expect(identifier string) {
+	w := &c.waits
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if c.stock || w.pending[identifier] != nil || len(identifier) > maxIdentifierBytes {
+		return
+	}
+	if w.pending == nil {
+		w.pending = map[string]*wait{}
+	}
+	w.pending[identifier] = &wait{timer: time.AfterFunc(answerWithin, func() { c.overdue(identifier) })}
+}
+
+// overdue has the client reconnect and ask again. But if the app is only working through the connection's
+// earlier commands, it would get no further next time. So that subscribe is confirmed now, and its
+// streams start from here if the app then agrees.
+func (c *session) overdue(identifier string) {
+	c.server.Hub.Do(func(t *hub.Turn) {
+		w := &c.waits
+		w.mu.Lock()
+		late := w.pending[identifier]
+		unanswered := late != nil && late.state != answering
+		early := unanswered && late.state == queued && time.Since(w.heardAt) < answerWithin && c.server.Hub.Problem() == nil
+		if early {
+			late.state, late.from = confirmedEarly, t.Cursor()
+		}
+		w.mu.Unlock()
+
+		if early {
+			t.Send(c.conn, confirmation(identifier))
+		} else if unanswered {
+			c.conn.Close(hub.Unavailable)
+		}
+	})
+}
+
+// saveWaiting confirms what is unanswered on a connection that is closing, which grants nothing.
+// In the extended protocol, AnyCable's client would never ask for those subscriptions again.
+func (c *session) saveWaiting() {
+	var identifiers []string
+	c.waits.mu.Lock()
+	for identifier, unanswered := range c.waits.pending {
+		if unanswered.timer.Stop(); c.extended && unanswered.state != confirmedEarly {
+			identifiers = append(identifiers, identifier)
+		}
+	}
+	c.waits.mu.Unlock()
+	for _, identifier := range identifiers {
+		c.conn.Send(confirmation(identifier))
+	}
+}
+
+func (w *waits) hear() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.heardAt = time.Now()
+}
+
+// claim comes before the answer is sent. It returns the cursor after which the streams must start.
+func (w *waits) claim(identifier string, after log.Cursor) (_ log.Cursor, confirmed bool) {
+	from, confirmed := w.mark(identifier, answering)
+	if confirmed && from.Position < after.Position {
+		after = from
+	}
+	return after, confirmed
+}
+
+// mark changes a wait's state, unless it was confirmed early.
+func (w *waits) mark(identifier string, state waitState) (from log.Cursor, confirmed bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if found := w.pending[identifier]; found != nil {
+		if found.state == confirmedEarly {
+			return found.from, true
+		}
+		found.state = state
+	}
+	return from, false
+}
+
+// end forgets a subscribe that has been answered, or never will be.
+func (w *waits) end(identifier string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if found := w.pending[identifier]; found != nil {
+		found.timer.Stop()
+		if delete(w.pending, identifier); len(w.pending) == 0 {
+			w.pending = nil
+		}
+	}
+}
+
+// raising remembers, across reconnects, since when the app has been raising at someone's subscribe.
+type raising struct {
+	mu    sync.Mutex
+	since map[uint64]time.Time
+}
+
+var raisingSeed = maphash.MakeSeed()
+
+// isBroken notes a raise, and reports whether reconnecting has stopped being worth a try.
+func (r *raising) isBroken(identifiers, identifier string, now time.Time) bool {
+	key := maphash.Comparable(raisingSeed, [2]string{identifiers, identifier})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.since == nil || len(r.since) >= mostRaising {
+		r.since = map[uint64]time.Time{}
+	}
+	if now.Sub(r.since[key]) > raisingMemory {
+		r.since[key] = now
+	}
+	return now.Sub(r.since[key]) > brokenAfter
+}
