@@ -77,7 +77,8 @@ start_control_plane() {
     --tls-cert-file api.crt --tls-private-key-file api.key --token-auth-file tokens.csv --authorization-mode Node,RBAC \
     --service-account-issuer https://kubernetes.default.svc --service-account-key-file accounts.key \
     --service-account-signing-key-file accounts.key --service-cluster-ip-range "$SERVICE_RANGE" \
-    --kubelet-preferred-address-types Hostname --enable-admission-plugins OwnerReferencesPermissionEnforcement
+    --kubelet-preferred-address-types Hostname --enable-admission-plugins OwnerReferencesPermissionEnforcement \
+    --feature-gates WatchList=false,SizeBasedListCostEstimate=false # both need a newer etcd
   await apiserver kubectl get --raw /readyz
   run controllers kube-controller-manager --kubeconfig controllers.conf --leader-elect=false --secure-port 0 \
     --use-service-account-credentials --service-account-private-key-file accounts.key --root-ca-file api.crt \
