@@ -1,0 +1,108 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"time"
+
+	"github.com/tidewire/tidewire/test/bench/load"
+	"github.com/tidewire/tidewire/test/bench/report"
+	"github.com/tidewire/tidewire/test/bench/systems"
+)
+
+// transport picks a server's way to subscribe.
+type transport func(*systems.Server) systems.Dialect
+
+func webSocket(s *systems.Server) systems.Dialect { return s.WebSocket }
+func sse(s *systems.Server) systems.Dialect       { return s.SSE }
+
+// fanOut publishes at a steady rate, over all its channels, to subscribers who stay.
+type fanOut struct {
+	over        transport
+	subscribers int
+	rate        float64
+	// The defaults are one channel and smallPayload.
+	channels, bytes int
+}
+
+func (f fanOut) run(ctx context.Context, t *trial) error {
+	feed := load.NewFeed(max(1, f.channels), cmp.Or(f.bytes, smallPayload))
+	audience, err := t.gather(ctx, feed, f.subscribers, f.over(t.server))
+	if err != nil {
+		return err
+	}
+	deliver := func(duration time.Duration) error {
+		err := feed.Pace(ctx, t.server.Publish, f.rate, duration)
+		audience.Await(ctx, patience)
+		return err
+	}
+	if err := deliver(t.duration / 8); err != nil {
+		return err
+	}
+	audience.ForgetLatencies()
+	warmUp := audience.Received()
+
+	used, err := t.measure(func() error { return deliver(t.duration) })
+	t.Set(cpuPerDelivery, microsEach(used.server, audience.Received()-warmUp))
+	t.setLatency(audience)
+	t.setUsage(used)
+	t.Count(audience.Tallies()...)
+	return err
+}
+
+// The search for capacity halves this range of messages a second, on a log scale, until it is 9% wide.
+const (
+	slowestRate, fastestRate = 100.0, 25_600.0
+	halvings                 = 6
+	latencyLimit             = 250 * time.Millisecond
+)
+
+// capacity reports the fastest step in which everything arrived, with p99 under latencyLimit.
+func capacity(subscribers int) script {
+	return func(ctx context.Context, t *trial) error {
+		var best report.Run
+		best.Set(deliveryRate, 0)
+		low, high := slowestRate, fastestRate
+		for range halvings {
+			rate := math.Sqrt(low * high)
+			switch keptUp, err := t.tryRate(ctx, subscribers, rate); {
+			case err != nil:
+				return err
+			case keptUp:
+				low, best = rate, t.Run
+			default:
+				high = rate
+			}
+		}
+		t.Run = best
+		return nil
+	}
+}
+
+// tryRate uses a fresh channel and audience, so that the backlog of a failed step goes with its connections.
+func (t *trial) tryRate(ctx context.Context, subscribers int, rate float64) (keptUp bool, err error) {
+	feed := load.NewFeed(1, smallPayload)
+	audience, err := t.gather(ctx, feed, subscribers, t.server.WebSocket)
+	if err != nil {
+		return false, err
+	}
+	defer audience.Close()
+	duration := t.duration / 2
+	step, cancel := context.WithTimeout(ctx, duration+2*latencyLimit)
+	defer cancel()
+	used, err := t.measure(func() error {
+		err := feed.Pace(step, t.server.Publish, rate, duration)
+		audience.Await(step, patience)
+		return err
+	})
+	if step.Err() != nil {
+		return false, ctx.Err()
+	}
+	t.Run = report.Run{}
+	t.Set(deliveryRate, rate*float64(subscribers))
+	t.setLatency(audience)
+	t.setUsage(used)
+	t.Count(audience.Tallies()...)
+	return t.Faults.Lost == 0 && audience.Latency(99) < latencyLimit, err
+}
