@@ -53,6 +53,9 @@ func publishCommand() *cobra.Command {
 			}
 			to := log.New(db, settings.Database)
 			published, err := to.Publish(ctx, []log.Publication{publication})
+			if errors.Is(err, log.ErrKeyInUse) {
+				return err
+			}
 			if err != nil {
 				// The check knows why a function is missing.
 				if code := postgres.Code(err); code == "3F000" || code == "42883" || code == "42P01" {

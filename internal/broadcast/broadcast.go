@@ -2,6 +2,7 @@
 package broadcast
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,17 +23,19 @@ const (
 	bodyPerPayloadByte, leastBodyLimit = 4, 8 << 20
 	// rowOverhead is what a message weighs beside its payload, so that a batch is bounded in rows too.
 	rowOverhead = 512
+	// longestWait covers the batch under way and the request's own.
+	longestWait = 2 * log.CallTimeout
 )
 
 // Handler publishes what authorized requests bring. Concurrent requests share one transaction.
 type Handler struct {
 	policy  func() *auth.Policy
-	inserts batch.Gatherer[[]log.Publication, struct{}]
+	inserts batch.Gatherer[[]log.Publication, error]
 }
 
 // New publishes to a log.
 func New(to *log.Log, policy func() *auth.Policy) *Handler {
-	return &Handler{policy: policy, inserts: batch.Gatherer[[]log.Publication, struct{}]{
+	return &Handler{policy: policy, inserts: batch.Gatherer[[]log.Publication, error]{
 		Batch: 2 << 20, Queue: 48 << 20, Timeout: log.CallTimeout,
 		Weigh: func(publications []log.Publication) (bytes int) {
 			for _, publication := range publications {
@@ -40,14 +43,22 @@ func New(to *log.Log, policy func() *auth.Policy) *Handler {
 			}
 			return bytes
 		},
-		Run: func(ctx context.Context, requests [][]log.Publication) ([]struct{}, error) {
-			published, err := to.Publish(ctx, slices.Concat(requests...))
-			if err == nil {
-				metrics.Published.Add(float64(published))
-			}
-			return nil, err
+		Run: func(ctx context.Context, requests [][]log.Publication) ([]error, error) {
+			return insert(ctx, to, requests), nil
 		},
 	}}
+}
+
+// insert returns each request's outcome. If a key is held elsewhere, halving finds the request that must be refused.
+func insert(ctx context.Context, to *log.Log, requests [][]log.Publication) []error {
+	published, err := to.Publish(ctx, slices.Concat(requests...))
+	if half := len(requests) / 2; half > 0 && errors.Is(err, log.ErrKeyInUse) {
+		return append(insert(ctx, to, requests[:half]), insert(ctx, to, requests[half:])...)
+	}
+	if err == nil {
+		metrics.Published.Add(float64(published))
+	}
+	return slices.Repeat([]error{err}, len(requests))
 }
 
 func (h *Handler) ServeHTTP(response http.ResponseWriter, request *http.Request) {
@@ -87,11 +98,17 @@ func (h *Handler) publish(response http.ResponseWriter, request *http.Request) (
 		return http.StatusBadRequest, err
 	}
 
-	if _, err = h.inserts.Do(request.Context(), publications); errors.Is(err, batch.ErrBusy) {
+	ctx, cancel := context.WithTimeout(request.Context(), longestWait)
+	defer cancel()
+	outcome, err := h.inserts.Do(ctx, publications)
+	switch err = cmp.Or(err, outcome); {
+	case err == nil:
+		return http.StatusCreated, nil
+	case errors.Is(err, batch.ErrBusy):
 		return http.StatusTooManyRequests, err
-	}
-	if err != nil {
+	case errors.Is(err, log.ErrKeyInUse):
+		return http.StatusConflict, err
+	default:
 		return http.StatusServiceUnavailable, postgres.Explain(err)
 	}
-	return http.StatusCreated, nil
 }

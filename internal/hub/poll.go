@@ -60,6 +60,8 @@ func (h *Hub) Run(ctx context.Context) {
 		if err := h.poll(ctx); err != nil {
 			if ctx.Err() == nil {
 				p.fail(err)
+				// The other pool leads to the same server.
+				h.archive.log.Reconnect()
 			}
 			sleep(ctx, retry)
 			retry = min(2*retry, lastRetry)

@@ -35,8 +35,8 @@ type Size struct{ Messages, Bytes int }
 
 // Measure sizes a span, counting no further than most messages.
 func (l *Log) Measure(ctx context.Context, own Cursor, span Span, most int) (size Size, err error) {
-	err = l.db.Pool().QueryRow(ctx, l.sql(`select * from tidewire.measure_history($1, $2, $3, $4, $5, $6)`),
-		own.Position, own.Epoch, span.ChannelHash, span.After, span.Upto, most).Scan(&size.Messages, &size.Bytes)
+	err = l.db.Transact(ctx, l.sql(`select * from tidewire.measure_history($1, $2, $3, $4, $5, $6)`),
+		[]any{own.Position, own.Epoch, span.ChannelHash, span.After, span.Upto, most}, &size.Messages, &size.Bytes)
 	return size, classify(err)
 }
 

@@ -58,16 +58,18 @@ func (l *Log) Advance(ctx context.Context, lateCommitWindow time.Duration) (head
 
 // Head returns the last entry, and the last one whose cursor may be given to clients.
 func (l *Log) Head(ctx context.Context) (head, anchor Cursor, err error) {
-	err = l.db.Pool().QueryRow(ctx, l.sql(`
+	err = l.db.Transact(ctx, l.sql(`
 		select h.position, h.epoch, a.position, a.epoch
 		from (select position, epoch from tidewire.log order by position desc limit 1) h, tidewire.anchor_at(h.position) a`),
-	).Scan(&head.Position, &head.Epoch, &anchor.Position, &anchor.Epoch)
+		nil, &head.Position, &head.Epoch, &anchor.Position, &anchor.Epoch)
 	return head, anchor, err
 }
 
-func collect[T any](ctx context.Context, l *Log, statement string, args []any, scan pgx.RowToFunc[T]) ([]T, error) {
-	rows, _ := l.db.Pool().Query(ctx, l.sql(statement), args...) // CollectRows returns the error.
-	found, err := pgx.CollectRows(rows, scan)
+func collect[T any](ctx context.Context, l *Log, statement string, args []any, scan pgx.RowToFunc[T]) (found []T, err error) {
+	err = l.db.Query(ctx, l.sql(statement), args, func(rows pgx.Rows) (err error) {
+		found, err = pgx.CollectRows(rows, scan)
+		return err
+	})
 	return found, classify(err)
 }
 

@@ -13,6 +13,9 @@ import (
 // MaxChannelBytes is the length of Solid Cable's channel column.
 const MaxChannelBytes = 1024
 
+// maxNesting is package json's limit.
+const maxNesting = 10_000
+
 // Message is a row of the messages table at its place in the log.
 type Message struct {
 	Cursor
@@ -47,10 +50,12 @@ func Inspect(payload []byte) Fault {
 		return Encrypted
 	case !utf8.Valid(payload):
 		return NotUTF8
-	case !json.Valid(payload):
-		return NotJSON
+	case json.Valid(payload):
+		return ""
+	case strings.Contains(json.Unmarshal(payload, new(json.RawMessage)).Error(), "exceeded max depth"):
+		return TooLarge
 	}
-	return ""
+	return NotJSON
 }
 
 // ChannelHash is Solid Cable's. It only prefilters: messages are routed by name.

@@ -5,10 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/tidewire/tidewire/internal/postgres"
 )
 
 // ErrTooLarge refuses a payload that no relay would deliver.
 var ErrTooLarge = errors.New("the payload is too large")
+
+// ErrKeyInUse means that nothing was published, and that it is safe to try again.
+var ErrKeyInUse = errors.New("an open transaction holds the idempotency key, or has locked the table: try again")
+
+const lockNotAvailable, deadlockDetected = "55P03", "40P01"
 
 // Publication is a message to insert.
 type Publication struct {
@@ -20,10 +27,12 @@ type Publication struct {
 
 // Validate refuses what the database would refuse, which would fail a whole batch, or a relay could not deliver.
 func (p Publication) Validate(sizeLimit int) error {
-	switch {
+	switch fault := Inspect(p.Payload); {
 	case len(p.Payload) > sizeLimit:
-		return fmt.Errorf("%w: it has %d bytes and limits.payloadBytes is %d", ErrTooLarge, len(p.Payload), sizeLimit)
-	case Inspect(p.Payload) != "":
+		return fmt.Errorf("%w: limits.payloadBytes is %d", ErrTooLarge, sizeLimit)
+	case fault == TooLarge:
+		return fmt.Errorf("%w: it nests deeper than %d", ErrTooLarge, maxNesting)
+	case fault != "":
 		return errors.New(`the payload is not JSON in UTF-8; text needs its quotes, as in "hello"`)
 	case strings.Contains(p.IdempotencyKey+p.Exclude, "\x00"):
 		return errors.New("a key or a connection's id cannot hold a NUL")
@@ -33,13 +42,14 @@ func (p Publication) Validate(sizeLimit int) error {
 
 // Publish commits the publications together, in order, and returns how many were not repeats of a key.
 func (l *Log) Publish(ctx context.Context, publications []Publication) (published int, err error) {
-	err = l.db.Transact(ctx, l.sql(`
-		select count(tidewire.publish(channel, convert_from(payload, 'UTF8')::json, nullif(key, ''), array_remove(array[excluded], '')))
-		from unnest($1::text[], $2::bytea[], $3::text[], $4::text[]) batch (channel, payload, key, excluded)`), []any{
+	err = l.db.Transact(ctx, l.sql(`select tidewire.publish_all($1, $2, $3, $4)`), []any{
 		column(publications, func(p Publication) string { return p.Channel }),
 		column(publications, func(p Publication) []byte { return p.Payload }),
 		column(publications, func(p Publication) string { return p.IdempotencyKey }),
 		column(publications, func(p Publication) string { return p.Exclude }),
 	}, &published)
+	if code := postgres.Code(err); code == lockNotAvailable || code == deadlockDetected {
+		err = ErrKeyInUse
+	}
 	return published, err
 }

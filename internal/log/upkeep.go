@@ -35,7 +35,7 @@ func (o *Observer) Observe(ctx context.Context, retention, window, alive time.Du
 			Transaction string
 		}
 	}
-	if err := o.Log.db.Pool().QueryRow(ctx, o.Log.sql(`select tidewire.observe($1, $2)`), retention, alive).Scan(&found); err != nil {
+	if err := o.Log.db.Transact(ctx, o.Log.sql(`select tidewire.observe($1, $2)`), []any{retention, alive}, &found); err != nil {
 		return status.Log{}, err
 	}
 

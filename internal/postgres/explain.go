@@ -41,7 +41,7 @@ func Explain(err error) *status.Problem {
 	case class == "3D":
 		return status.Problemf(status.DatabaseNotFound, "%s: check the database name in DATABASE_URL", message)
 	case server.Code == "42501":
-		return status.Problemf(status.PermissionDenied, "%s: grant the role what docs/security.md lists", message)
+		return status.Problemf(status.PermissionDenied, "%s: grant the role what docs/publishing.md lists under Grants", message)
 	case server.Code == "25006":
 		return errReadOnly
 	case server.Code == "TW001":

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,9 @@ var frameworkParameters = []string{
 	"pool", "max_connections", "min_connections", "checkout_timeout", "reaping_frequency", "idle_timeout", "timeout",
 	"encoding", "prepared_statements", "statement_limit", "advisory_locks", "pgbouncer", "connection_limit",
 }
+
+// splitPassword finds an @ past the end of a URL's host, other than in an option's value: the password has a bare / ? or #.
+var splitPassword = regexp.MustCompile(`^[^/]*//[^/?#]*(/[^?]*|(/[^?]*)?\?([^#]*&)?[^=&]*|[^#]*#.*)@`)
 
 // DB is a pool of connections whose URL can change while it is in use.
 type DB struct {
@@ -88,7 +92,7 @@ func parseURL(url string) (*pgxpool.Config, error) {
 	}
 	scheme, _, isURL := strings.Cut(url, "://")
 	foreign := isURL && scheme != "postgres" && scheme != "postgresql" && !strings.Contains(scheme, "=")
-	if err != nil || foreign || strings.Contains(settings.ConnConfig.Database+settings.ConnConfig.Host, "@") {
+	if err != nil || foreign || isURL && splitPassword.MatchString(url) || strings.Contains(settings.ConnConfig.Host, "@") {
 		return nil, status.Problemf(status.InvalidDatabaseURL,
 			"%s is not a PostgreSQL URL such as %s: check its scheme, port and options, and percent-encode @ / ? # %% in the password",
 			config.DatabaseURLVar, example)
@@ -112,15 +116,29 @@ func (db *DB) Pool() *pgxpool.Pool { return db.pool.Load() }
 // Close waits for calls under way.
 func (db *DB) Close() { db.Pool().Close() }
 
-// Transact runs one statement at READ COMMITTED, whatever the database's default, and scans its one row.
-// It is sent whole with its COMMIT, so a frozen client holds no lock.
+// Transact runs one statement with Query, and scans its one row.
 func (db *DB) Transact(ctx context.Context, sql string, args []any, into ...any) error {
+	return db.Query(ctx, sql, args, func(rows pgx.Rows) error {
+		if len(into) == 0 {
+			return nil
+		}
+		_, err := pgx.CollectOneRow(rows, func(row pgx.CollectableRow) (struct{}, error) { return struct{}{}, row.Scan(into...) })
+		return err
+	})
+}
+
+// Query runs one statement in a transaction that is sent whole, with its COMMIT, so a frozen client holds no lock.
+// It is READ COMMITTED whatever the database's default: even a read at SERIALIZABLE can make an app's transaction fail.
+func (db *DB) Query(ctx context.Context, sql string, args []any, read func(pgx.Rows) error) error {
 	batch := &pgx.Batch{}
 	batch.Queue("begin isolation level read committed")
-	statement := batch.Queue(sql, args...)
-	if len(into) > 0 {
-		statement.QueryRow(func(row pgx.Row) error { return row.Scan(into...) })
-	}
+	batch.Queue(sql, args...).Query(read)
 	batch.Queue("commit")
-	return db.Pool().SendBatch(ctx, batch).Close()
+	return db.Pool().AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		err := conn.SendBatch(ctx, batch).Close()
+		if Code(err) != "" && conn.Conn().PgConn().TxStatus() == 'E' {
+			_, _ = conn.Exec(ctx, "rollback") // Or else the pool discards the connection.
+		}
+		return err
+	})
 }

@@ -29,7 +29,9 @@ import (
 const (
 	// One connection polls. The others are for everything else, and are opened only as needed.
 	sharedConnections = 3
-	whispersPerSecond = 2000
+	// A connection that timed out takes 15 s to close, and the next poll must not wait for its place.
+	pollingConnections = 2
+	whispersPerSecond  = 2000
 	// windUpTimeout bounds what is left after the drain: requests under way, and goodbyes to the app.
 	windUpTimeout = time.Second
 )
@@ -58,7 +60,7 @@ func Serve(drain, stop context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	polling, err := postgres.Open(settings.get().DatabaseURL, 1)
+	polling, err := postgres.Open(settings.get().DatabaseURL, pollingConnections)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package schema
 import (
 	"context"
 	"embed"
+	"fmt"
 	"io/fs"
 	"strings"
 
@@ -49,23 +50,17 @@ func migrate(ctx context.Context, tx pgx.Tx, settings config.Config) (int, error
 	if installed.Messages == nil {
 		installed.Messages = strings.Split(settings.Database.Table, ".")
 	}
+	// The table comes first, or a role named as the schema would have it created there.
 	messages, err := ensureTable(ctx, tx, installed.Messages, settings.Rails != nil)
 	if err != nil {
 		return 0, err
 	}
-
-	schema := pgx.Identifier{settings.Database.Schema}.Sanitize()
-	// CREATE SCHEMA IF NOT EXISTS would ask for a privilege that the owner of an existing schema need not have.
-	var exists bool
-	if err := tx.QueryRow(ctx, `select to_regnamespace($1) is not null`, schema).Scan(&exists); err != nil {
+	if err := ensureSchema(ctx, tx, settings.Database.Schema); err != nil {
 		return 0, err
 	}
-	var script []string
-	if !exists {
-		script = append(script, `create schema @schema@;`)
-	}
-	script = append(script, read("migrations/*.sql")[installed.Version:]...)
-	script = append(script, read("functions/*.sql")...)
+
+	schema := pgx.Identifier{settings.Database.Schema}.Sanitize()
+	script := append(read("migrations/*.sql")[installed.Version:], read("functions/*.sql")...)
 	if _, err := tx.Exec(ctx, placeholders(settings.Database.Schema, messages).Replace(strings.Join(script, "\n"))); err != nil {
 		return 0, err
 	}
@@ -82,6 +77,16 @@ func migrate(ctx context.Context, tx pgx.Tx, settings config.Config) (int, error
 	return Version, tx.SendBatch(ctx, batch).Close()
 }
 
+// ensureSchema avoids IF NOT EXISTS, which asks for a privilege that the owner of an existing schema need not have.
+func ensureSchema(ctx context.Context, tx pgx.Tx, name string) error {
+	var exists bool
+	err := tx.QueryRow(ctx, `select exists (select from pg_namespace where nspname = $1)`, name).Scan(&exists)
+	if err == nil && !exists {
+		_, err = tx.Exec(ctx, `create schema `+pgx.Identifier{name}.Sanitize())
+	}
+	return err
+}
+
 func ensureTable(ctx context.Context, tx pgx.Tx, name pgx.Identifier, ownedByRails bool) (*table, error) {
 	messages, err := findTable(ctx, tx, name)
 	switch {
@@ -94,7 +99,14 @@ func ensureTable(ctx context.Context, tx pgx.Tx, name pgx.Identifier, ownedByRai
 			"table %s is not in this database: point DATABASE_URL at Solid Cable's, which is a separate one (cable) by default",
 			strings.Join(name, "."))
 	}
-	create := strings.NewReplacer("@messages@", name.Sanitize(), "@table@", name[len(name)-1]).Replace(read("messages.sql")[0])
+	if len(name) == 2 {
+		if err := ensureSchema(ctx, tx, name[0]); err != nil {
+			return nil, err
+		}
+	}
+	// PostgreSQL cuts names at 63 bytes, which must leave the indexes' names different.
+	short := fmt.Sprintf("%.41s", name[len(name)-1])
+	create := strings.NewReplacer("@messages@", name.Sanitize(), "@table@", short).Replace(read("messages.sql")[0])
 	if _, err := tx.Exec(ctx, create); err != nil {
 		return nil, err
 	}

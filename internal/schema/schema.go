@@ -60,7 +60,9 @@ func findInstallation(ctx context.Context, db Querier, names config.Database) (I
 	record := pgx.Identifier{names.Schema, "installation"}.Sanitize()
 	var major int
 	var exists bool
-	err := db.QueryRow(ctx, `select current_setting('server_version_num')::integer / 10000, to_regclass($1) is not null`, record).Scan(&major, &exists)
+	// Not to_regclass, whose cache can miss what another migrator committed while this one waited.
+	err := db.QueryRow(ctx, `select current_setting('server_version_num')::integer / 10000,
+		exists (select from pg_tables where schemaname = $1 and tablename = 'installation')`, names.Schema).Scan(&major, &exists)
 	if err == nil && major < oldestPostgreSQL {
 		err = status.Problemf(status.DatabaseTooOld, "the server runs PostgreSQL %d: Tidewire needs %d or later", major, oldestPostgreSQL)
 	}

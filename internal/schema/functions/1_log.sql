@@ -16,15 +16,21 @@ begin
   perform pg_advisory_xact_lock('@schema@.log'::regclass::oid::integer, 1);
 end $$;
 
+create or replace function @schema@.commit_durably() returns void
+language plpgsql as $$
+begin
+  if current_setting('synchronous_commit') = 'off' then
+    perform set_config('synchronous_commit', 'on', true);
+  end if;
+end $$;
+
 -- Starts an append: its entries take the positions after head. The caller holds the lock.
 create or replace function @schema@.begin_append(
   out head bigint, out anchor bigint, out epoch bigint, out appended_at timestamptz)
 language plpgsql as $$
 begin
   -- Clients are about to be given these positions, so a crash must not take them back.
-  if current_setting('synchronous_commit') = 'off' then
-    perform set_config('synchronous_commit', 'on', true);
-  end if;
+  perform @schema@.commit_durably();
   select l.position, coalesce(l.anchor, l.position), l.appended_at into head, anchor, appended_at
   from @schema@.log l order by l.position desc limit 1;
   head := coalesce(head, 0);

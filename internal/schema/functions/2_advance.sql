@@ -26,6 +26,20 @@ begin
   execute format('select last_value - (not is_called)::integer from %s', sequence) into drawn;
 end $$;
 
+create or replace function @schema@.witness(wanted bigint) returns numeric
+language plpgsql as $$
+begin
+  return (select extract(epoch from created_at) from @messages@ where id = wanted limit 1);
+end $$;
+
+-- Whether ids still mean the rows that they meant at a checkpoint.
+-- The witness catches a sequence that was set back and has since passed its old value.
+create or replace function @schema@.continues(saved @schema@.checkpoints, source oid[], drawn bigint) returns boolean
+language plpgsql as $$
+begin
+  return (saved.source = source and saved.drawn <= drawn and (saved.witness <> @schema@.witness(saved.high)) is not true) is true;
+end $$;
+
 -- The transactions that have drawn an id: nextval keeps its lock until the transaction ends.
 create or replace function @schema@.publishers(sequence regclass)
 returns table (virtual_xid text, pid integer, xid xid8)
@@ -48,7 +62,7 @@ create or replace function @schema@.restart(source oid[], sequence regclass, dra
 returns @schema@.checkpoints
 language plpgsql as $$
 declare
-  point @schema@.checkpoints := row(0, source, drawn, 0, '{}', drawn, '-infinity', null, '{}');
+  point @schema@.checkpoints := row(0, source, drawn, 0, '{}', drawn, '-infinity', null, '{}', null);
   -- With no publisher open, no hole below the sequence can be filled, and the table need not be read.
   settled bigint := case when exists (select from @schema@.publishers(sequence)) then 0 else drawn end;
 begin
@@ -127,7 +141,7 @@ begin
   perform @schema@.lock_log();
   select * into saved from @schema@.checkpoints order by serial desc limit 1;
   numbering := @schema@.numbering();
-  if saved.source is distinct from numbering.source or numbering.drawn < saved.drawn then
+  if not @schema@.continues(saved, numbering.source, numbering.drawn) then
     point := @schema@.restart(numbering.source, numbering.sequence, numbering.drawn);
   else
     point := saved;
@@ -187,6 +201,7 @@ begin
 
   if point is distinct from saved then
     point.serial := coalesce(saved.serial, 0) + 1;
+    point.witness := case when point.high <= point.drawn then @schema@.witness(point.high) end;
     insert into @schema@.checkpoints values (point.*);
   end if;
   select position, epoch into head, head_epoch from @schema@.log order by position desc limit 1;

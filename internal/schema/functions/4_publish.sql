@@ -34,3 +34,17 @@ begin
   end if;
   return published;
 end $$;
+
+-- Publishes for callers who are then told that it is committed. Returns how many were not repeats of a key.
+create or replace function @schema@.publish_all(channels text[], payloads bytea[], keys text[], excluded text[]) returns bigint
+language plpgsql as $$
+begin
+  perform @schema@.commit_durably();
+  -- Another transaction may hold one of the keys for as long as it likes, and the rest must not wait with it.
+  if '' <> any (keys) then
+    perform set_config('lock_timeout', '500ms', true);
+  end if;
+  return (
+    select count(@schema@.publish(channel, convert_from(payload, 'UTF8')::json, nullif(key, ''), array_remove(array[uid], '')))
+    from unnest(channels, payloads, keys, excluded) batch (channel, payload, key, uid));
+end $$;

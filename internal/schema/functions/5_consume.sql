@@ -35,7 +35,11 @@ begin
   where not exists (select from @schema@.consumers c where c.name = consume.name)
   on conflict do nothing;
   -- The row lock makes workers take turns, and each turn starts from what the last one committed.
-  select * into strict consumer from @schema@.consumers c where c.name = consume.name for update;
+  select * into consumer from @schema@.consumers c where c.name = consume.name for update;
+  if not found then
+    -- It was dropped while this worker waited. The next call starts it again.
+    return;
+  end if;
   -- Read before the cursor is checked, so that a restart of the log cannot lie between the two.
   select * into head from @schema@.anchor_at(9223372036854775807);
   if consumer.channels is distinct from filter then

@@ -58,9 +58,7 @@ declare
   -- The newest expired control entry stays too, since a relay's own cursor may rest on it.
   last_control bigint := @schema@.position_before(control_cutoff);
   -- A consumer may keep a message past the cutoff, and its exclusions must last as long.
-  oldest_kept timestamptz := (
-    select m.created_at from @schema@.log l, lateral (select created_at from @messages@ where id = l.message_id limit 1) m
-    where l.message_id is not null order by l.position limit 1);
+  oldest_kept timestamptz := (select appended_at from @schema@.log order by position limit 1);
   trimmed integer;
 begin
   with controls as (
@@ -96,8 +94,8 @@ begin
   -- Until an advance has noticed that the table was replaced, old entries name new rows.
   lock table @messages@ in row exclusive mode;
   if not exists (
-    select from (select * from @schema@.checkpoints order by serial desc limit 1) saved, @schema@.numbering() actual
-    where saved.source = actual.source and saved.drawn <= actual.drawn) then
+    select from (select c from @schema@.checkpoints c order by serial desc limit 1) latest (saved), @schema@.numbering() actual
+    where @schema@.continues(saved, actual.source, actual.drawn)) then
     return 0;
   end if;
   return @schema@.trim_log(now() - retention, batch) + @schema@.trim_old_rows(now() - retention, batch)

@@ -42,7 +42,8 @@ create table @schema@.checkpoints (
   cut      bigint not null,         -- the next proof covers the gaps up to this id,
   cut_at   timestamptz not null,    -- a lateCommitWindow after this time
   suspects text[],                  -- the transactions that a proof under way still waits for
-  holders  @schema@.holder[] not null
+  holders  @schema@.holder[] not null,
+  witness  numeric                  -- created_at of the row at high, to notice another row taking its id
 );
 
 -- Gaps that only a holder can fill. They are read again when it ends, not on every advance.
