@@ -1,9 +1,6 @@
 package controllers
 
 import (
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -63,21 +60,5 @@ var _ = Describe("The chart", func() {
 		Expect([]bool{
 			may("get", "secrets", home), may("list", "secrets", ""), may("create", "secrets", watched), may("delete", "pods", watched),
 		}).To(HaveEach(BeFalse()))
-	})
-})
-
-var _ = Describe("The samples", func() {
-	It("apply", func() {
-		namespace := newNamespace()
-		// These two are for APIs that this server does not have.
-		foreign := []string{"httproute.yaml", "argocd-health.yaml"}
-		samples := must(filepath.Glob(process.InCheckout("config", "samples", "*.yaml")))
-		Expect(len(samples)).To(BeNumerically(">", len(foreign)))
-		for _, sample := range samples {
-			Expect(objects(string(must(os.ReadFile(sample))))).NotTo(BeEmpty())
-			if !slices.Contains(foreign, filepath.Base(sample)) {
-				kubectl("", "apply", "--namespace", namespace, "--filename", sample)
-			}
-		}
 	})
 })

@@ -1,0 +1,169 @@
+package e2e_test
+
+import (
+	"crypto/tls"
+	"net"
+	"net/http"
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/test/support/process"
+)
+
+func operatorPod() corev1.Pod {
+	GinkgoHelper()
+	var pods corev1.PodList
+	Eventually(func() ([]corev1.Pod, error) {
+		err := kube.List(soon(), &pods, client.InNamespace(operatorNamespace), client.MatchingLabels{"app.kubernetes.io/name": "tidewire-operator"})
+		return pods.Items, err
+	}).Should(ConsistOf(HaveField("Status.ContainerStatuses", ConsistOf(HaveField("Ready", true)))))
+	return pods.Items[0]
+}
+
+var _ = Describe("The operator, as a citizen,", onNode, Ordered, func() {
+	var app *app
+
+	BeforeAll(func() {
+		app = newApp()
+		migrator := app.DB.AsSuperuser().At(podsPostgres)
+		app.sql("ALTER DEFAULT PRIVILEGES GRANT ALL ON SCHEMAS TO "+app.DB.User, "ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO "+app.DB.User,
+			"ALTER DEFAULT PRIVILEGES GRANT ALL ON SEQUENCES TO "+app.DB.User, "ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO "+app.DB.User)
+		app.setSecret("migrator", "uri", migrator.URL())
+		app.deploy(allPublic + `
+replicas: 1
+drain: {window: 1s}
+database:
+  urlSecretRef: {name: chat-db, key: uri}
+  migrationURLSecretRef: {name: migrator, key: uri}
+pod:
+  extraContainers:
+    - name: forever
+      image: localhost/pause:1
+      securityContext: {runAsUser: 1000, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}`)
+	})
+
+	It("migrates with its own login, beside a sidecar that never exits, and mounts no token", func() {
+		var owner string
+		Expect(app.Pool.QueryRow(soon(), "SELECT nspowner::regrole::text FROM pg_namespace WHERE nspname = 'tidewire'").Scan(&owner)).To(Succeed())
+		Expect(owner).To(Equal(app.DB.AsSuperuser().User))
+		Expect(app.relays()).To(ConsistOf(HaveField("Spec.Volumes", ConsistOf(HaveField("Name", "tidewire")))))
+		Eventually(func() string { return app.kubectl("get", "jobs", "--output=name") }).Should(BeEmpty())
+		app.expectDelivery()
+	})
+
+	It("follows an autoscaler, and lets only one relay be evicted at a time", func() {
+		autoscaler := process.InCheckout("config", "samples", "autoscaler.yaml")
+		app.kubectl("apply", "--filename", autoscaler)
+		Eventually(app.relays).Should(HaveLen(2))
+		app.kubectl("delete", "--filename", autoscaler)
+
+		// No replacement can become ready, so the budget stays spent.
+		app.sql("ALTER ROLE " + app.DB.User + " NOLOGIN")
+		relays := app.relays()
+		evict := func(pod corev1.Pod) error {
+			return kube.SubResource("eviction").Create(soon(), &pod, &policyv1.Eviction{})
+		}
+		Eventually(func() string {
+			return app.kubectl("get", "poddisruptionbudget", chat, "--output=jsonpath={.status.currentHealthy}")
+		}).Should(Equal("2"))
+		Expect(evict(relays[0])).To(Succeed())
+		Expect(evict(relays[1])).To(Satisfy(apierrors.IsTooManyRequests))
+		app.sql("ALTER ROLE " + app.DB.User + " LOGIN")
+	})
+
+	It("scales to zero", func() {
+		app.kubectl("scale", "realtimecluster/"+chat, "--replicas=0")
+		Eventually(app.condition(v1alpha1.Ready)).Should(HaveField("Reason", v1alpha1.ReasonScaledToZero))
+		Eventually(app.pods).Should(BeEmpty())
+	})
+
+	It("leaves the data when the RealtimeCluster is deleted", func() {
+		app.kubectl("delete", "realtimecluster/"+chat)
+		Eventually(func() string {
+			return app.kubectl("get", "deployments,services,configmaps,poddisruptionbudgets,jobs,pods", "--selector=tidewire.dev/cluster", "--output=name")
+		}).Should(BeEmpty())
+
+		var kept bool
+		Expect(app.Pool.QueryRow(soon(), "SELECT EXISTS (SELECT FROM solid_cable_messages) AND EXISTS (SELECT FROM tidewire.log)").Scan(&kept)).To(Succeed())
+		Expect(kept).To(BeTrue())
+	})
+
+	It("serves its metrics only to those with the role", func() {
+		app.kubectl("create", "serviceaccount", "scraper")
+		app.kubectl("create", "serviceaccount", "stranger")
+		kubectl("create", "clusterrolebinding", app.Namespace,
+			"--clusterrole", release+"-operator-metrics-reader", "--serviceaccount", app.Namespace+":scraper")
+		DeferCleanup(func() { kubectl("delete", "clusterrolebinding", app.Namespace) })
+
+		// The operator signs its own certificate.
+		scraper := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+		scrapeAs := func(account string) int {
+			request := must(http.NewRequest(http.MethodGet, "https://"+net.JoinHostPort(operatorPod().Status.PodIP, "8443")+"/metrics", nil))
+			if account != "" {
+				request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(app.kubectl("create", "token", account)))
+			}
+			response := must(scraper.Do(request))
+			defer response.Body.Close()
+			return response.StatusCode
+		}
+		Expect(scrapeAs("")).To(Equal(http.StatusUnauthorized))
+		Expect(scrapeAs("stranger")).To(Equal(http.StatusForbidden))
+		Eventually(scrapeAs).WithArguments("scraper").Should(Equal(http.StatusOK))
+	})
+})
+
+var _ = Describe("The operator, when it is gone,", onNode, Serial, func() {
+	It("does no harm in a migration or a rollout, and delivery goes on", func() {
+		app := newApp()
+		app.deploy(twoRelays + allPublic)
+		old := names(app.pods())
+		leader := func() string {
+			return kubectl("get", "lease", release+"-operator", "--namespace", operatorNamespace, "--output=jsonpath={.spec.holderIdentity}")
+		}
+		firstLeader := leader()
+
+		By("killing it while the migration waits for a lock")
+		lock := must(app.Pool.Begin(soon()))
+		defer lock.Rollback(soon())
+		must(lock.Exec(soon(), "SELECT pg_advisory_xact_lock(hashtextextended('tidewire migrate', 0))"))
+		app.apply(twoRelays + allPublic + "image: " + nextImage)
+		Eventually(func() (waiting bool, err error) {
+			err = lock.QueryRow(soon(), "SELECT count(*) > 0 FROM pg_locks WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))").Scan(&waiting)
+			return waiting, err
+		}).Should(BeTrue())
+		sigkill(operatorPod())
+		Expect(app.deployment().Spec.Template).To(runImage(image))
+		// New pods will find no database, which holds the rollout open.
+		app.sql("ALTER ROLE " + app.DB.User + " NOLOGIN")
+		Expect(lock.Commit(soon())).To(Succeed())
+
+		Eventually(app.pods).Should(HaveLen(4))
+		Expect(leader()).NotTo(Equal(firstLeader))
+
+		By("stopping it in the middle of the rollout")
+		scaleOperator := func(replicas string) {
+			kubectl("scale", "deployment", release+"-operator", "--namespace", operatorNamespace, "--replicas", replicas)
+		}
+		DeferCleanup(scaleOperator, "1")
+		sigkill(operatorPod())
+		scaleOperator("0")
+		Eventually(func() string { return kubectl("get", "pods", "--namespace", operatorNamespace, "--output=name") }).Should(BeEmpty())
+		app.sql("ALTER ROLE " + app.DB.User + " LOGIN")
+		app.awaitReplaced(old, 2)
+		app.expectDelivery()
+
+		By("starting it again")
+		serving := app.relays()
+		Expect(serving).To(HaveEach(runImage(nextImage)))
+		scaleOperator("1")
+		app.awaitCurrent()
+		app.expectUndisturbed(serving)
+	})
+})
