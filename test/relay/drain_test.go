@@ -1,0 +1,98 @@
+package relay_test
+
+import (
+	"net/http"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/test/support/relay"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+var _ = Describe("Draining on SIGTERM", func() {
+	var db *database
+	BeforeEach(func() { db = newDatabase() })
+	draining := func(r *relay.Relay) {
+		GinkgoHelper()
+		Expect(r.Signal(syscall.SIGTERM)).To(Succeed())
+		Eventually(r.Ready).Should(BeFalse())
+	}
+
+	It("exits at once with no connections, and as soon as the last one leaves", func() {
+		relays := startRelays(2, db, relay.Options{Config: "drain: {window: 1h}"})
+		Expect(relays[0].Signal(syscall.SIGTERM)).To(Succeed())
+		Expect(relays[0].Wait(soon())).To(BeZero())
+
+		cable := subscribeCable(relays[1].URL, wire.Options{})
+		draining(relays[1])
+		cable.Close()
+		Expect(relays[1].Wait(soon())).To(BeZero())
+	})
+
+	It("turns unready, but goes on answering and delivering; later it sheds newcomers so that they try again", func() {
+		r := startRelay(db, relay.Options{Config: allPublic + "drain: {window: 1h}"})
+		old := subscribeCable(r.URL, wire.Options{}, resumeChat)
+		draining(r)
+		fresh := subscribeCable(r.URL, wire.Options{}, resumeChat)
+		insert(db.Pool, "chat", "1")
+		Expect(next(old.Frames).Message).To(MatchJSON("1"))
+		Expect(next(fresh.Frames).Message).To(MatchJSON("1"))
+
+		Eventually(func() error {
+			socket, err := wire.DialSocket(soon(), r.URL, wire.Options{})
+			if err == nil {
+				_ = socket.Close()
+			}
+			return err
+		}).WithPolling(200 * time.Millisecond).Should(MatchError(wire.StatusError(http.StatusServiceUnavailable)))
+		shed := openStream(r.URL, wire.Options{})
+		Eventually(shed.Done()).Should(BeClosed())
+		Expect(shed.Retry()).To(BeNumerically(">=", time.Second))
+		Expect(wire.Post(soon(), r.URL, "subscribe", "chat", wire.Options{UID: "elsewhere"})).To(Equal(http.StatusNoContent))
+	})
+
+	It("spreads its goodbyes over the window, and tells each client to reconnect", func() {
+		const clients, window = 40, 8 * time.Second
+		r := startRelay(db, relay.Options{Config: allPublic + "drain: {window: 8s}"})
+		var leaving sync.WaitGroup
+		left := make([]time.Time, clients)
+		for i := range left {
+			cable := subscribeCable(r.URL, wire.Options{}, resumeChat)
+			leaving.Go(func() {
+				defer GinkgoRecover()
+				Expect(next(cable.Frames).Raw).To(MatchJSON(`{"type":"disconnect","reason":"server_restart","reconnect":true}`))
+				left[i] = time.Now()
+				cable.Close()
+			})
+		}
+		signalled := time.Now()
+		draining(r)
+		leaving.Wait()
+		Expect(r.Wait(soon())).To(BeZero())
+
+		// Load can only make a goodbye late, so these bounds hold on any machine.
+		slices.SortFunc(left, time.Time.Compare)
+		for i, at := range left {
+			Expect(at.Sub(signalled)).To(BeNumerically(">=", window*time.Duration(i)/clients))
+		}
+		Expect(left[clients/4].Sub(signalled)).To(BeNumerically("<", window))
+	})
+
+	It("hands resuming clients to another relay with nothing lost, repeated or reordered", func() {
+		relays := startRelays(2, db, relay.Options{Config: allPublic + "drain: {window: 3s}"})
+		service := startProxy(relays[0].Addr)
+		clients := gatherAudience("http://"+service.Addr, 40)
+		clients.addRealClients("http://"+service.Addr, relays[1].URL)
+		stop := publishNumbers(db, 10*time.Millisecond)
+
+		service.SetTargets(relays[1].Addr)
+		draining(relays[0])
+		Expect(relays[0].Wait(soon())).To(BeZero())
+		clients.expectExactly(stop())
+	})
+})
