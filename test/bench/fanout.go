@@ -61,21 +61,23 @@ const (
 // capacity reports the fastest step in which everything arrived, with p99 under latencyLimit.
 func capacity(subscribers int) script {
 	return func(ctx context.Context, t *trial) error {
-		var best report.Run
-		best.Set(deliveryRate, 0)
+		best := []report.Figure{{Metric: deliveryRate, Value: 0}}
 		low, high := slowestRate, fastestRate
 		for range halvings {
 			rate := math.Sqrt(low * high)
+			t.Figures = nil
 			switch keptUp, err := t.tryRate(ctx, subscribers, rate); {
 			case err != nil:
 				return err
 			case keptUp:
-				low, best = rate, t.Run
+				low, best = rate, t.Figures
 			default:
 				high = rate
 			}
+			// A step that fails is cut short, so what it misses is late and not lost.
+			t.Faults.Lost = 0
 		}
-		t.Run = best
+		t.Figures = best
 		return nil
 	}
 }
@@ -88,21 +90,20 @@ func (t *trial) tryRate(ctx context.Context, subscribers int, rate float64) (kep
 		return false, err
 	}
 	defer audience.Close()
-	duration := t.duration / 2
-	step, cancel := context.WithTimeout(ctx, duration+2*latencyLimit)
-	defer cancel()
 	used, err := t.measure(func() error {
-		err := feed.Pace(step, t.server.Publish, rate, duration)
+		duration := t.duration / 2
+		step, cancel := context.WithTimeout(ctx, duration+2*latencyLimit)
+		defer cancel()
+		if err := feed.Pace(step, t.server.Publish, rate, duration); err != nil && step.Err() == nil {
+			return err
+		}
 		audience.Await(step, patience)
-		return err
+		keptUp = step.Err() == nil
+		return ctx.Err()
 	})
-	if step.Err() != nil {
-		return false, ctx.Err()
-	}
-	t.Run = report.Run{}
 	t.Set(deliveryRate, rate*float64(subscribers))
 	t.setLatency(audience)
 	t.setUsage(used)
 	t.Count(audience.Tallies()...)
-	return t.Faults.Lost == 0 && audience.Latency(99) < latencyLimit, err
+	return keptUp && t.Faults.Lost == 0 && audience.Latency(99) < latencyLimit, err
 }

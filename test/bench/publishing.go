@@ -67,10 +67,10 @@ func flood(by path, publishers int) script {
 	}
 }
 
-// whileTrimming adds how fast rows were deleted. It runs twice as long, to span several rounds of trimming.
+// whileTrimming adds how fast rows were deleted. It runs longer, to span several rounds of trimming.
 func whileTrimming(work script) script {
 	return func(ctx context.Context, t *trial) error {
-		t.duration *= 2
+		t.duration *= 3
 		began := time.Now()
 		err := work(ctx, t)
 		trimmed, unread := t.server.Relays[0].Metric("tidewire_trimmed_total")

@@ -54,7 +54,7 @@ func (o options) withTargets() []scenario {
 		targets: []report.Target{atMost(cpuPerDelivery, 1.25, bareLoop)},
 	}, {
 		name: "lecture-2k", title: titled("Lecture: %s subscribers × 10 msg/s, 2 KB", many),
-		cases:   beside(fanOut{over: webSocket, subscribers: many, rate: 10, bytes: 2000}.run, bareLoop, anyCable, centrifugoMemory),
+		cases:   beside(fanOut{over: webSocket, subscribers: many, rate: 10, bytes: 2000}.run, bareLoop, centrifugoMemory),
 		targets: []report.Target{atMost(cpuPerDelivery, 1.25, bareLoop)},
 	}, {
 		name: "capacity", title: titled("Most deliveries with p99 under 250 ms, %s subscribers", some), charted: true,
@@ -62,11 +62,11 @@ func (o options) withTargets() []scenario {
 		targets: []report.Target{atLeast(deliveryRate, 2, peers...)},
 	}, {
 		name: "latency", title: titled("Commit to client: %s subscribers × 10 msg/s", few), charted: true,
-		cases:   beside(fanOut{over: webSocket, subscribers: few, rate: 10}.run, anyCable, centrifugoMemory, centrifugoPG, centrifugoNotify),
+		cases:   beside(fanOut{over: webSocket, subscribers: few, rate: 10}.run, centrifugoMemory, centrifugoPG, centrifugoNotify),
 		targets: []report.Target{atMost(p50, 0.5, centrifugoPG), atMost(p99, 0.5, centrifugoPG)},
 	}, {
 		name: "idle-websocket", title: titled("%s idle WebSockets", most), charted: true,
-		cases:   beside(idle(webSocket, most), peers...),
+		cases:   beside(idle(webSocket, most), anyCable, centrifugoMemory),
 		targets: []report.Target{atMost(rssPerClient, 1.0/3, peers...)},
 	}, {
 		name: "idle-sse", title: titled("%s idle SSE streams", most), charted: true,

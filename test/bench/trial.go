@@ -90,9 +90,11 @@ func (t *trial) gather(ctx context.Context, feed *load.Feed, size int, dialect s
 // awaitRest waits a while for the server to finish earlier work.
 func (t *trial) awaitRest() {
 	const glance, tries = 50 * time.Millisecond, 100
+	// Each relay polls even at rest.
+	atRest := glance/5 + glance/20*time.Duration(len(t.server.Processes))
 	for range tries {
 		used := meter.Processes(t.server.PIDs()...)
-		if time.Sleep(glance); used() < glance/4 {
+		if time.Sleep(glance); used() < atRest {
 			return
 		}
 	}

@@ -19,7 +19,7 @@ type Centrifugo struct {
 	Postgres bool
 	// Polling, if set, replaces the PostgreSQL broker's 100 ms.
 	Polling time.Duration
-	// Notify has LISTEN/NOTIFY wake the PostgreSQL broker, which by default only polls.
+	// Notify has LISTEN/NOTIFY wake the PostgreSQL broker, which by default only polls: its best latency.
 	Notify bool
 }
 
@@ -69,7 +69,11 @@ func (c Centrifugo) start(ctx context.Context, lab *Lab, s *Server) error {
 		set("BROKER_ENABLED", true)
 		set("BROKER_TYPE", "postgres")
 		set("BROKER_POSTGRES_DSN", db.URL())
-		set("BROKER_POSTGRES_USE_NOTIFY", c.Notify)
+		if c.Notify {
+			set("BROKER_POSTGRES_USE_NOTIFY", true)
+			// A notification wakes the worker of any one shard, so only with one is it sure to be the right one.
+			set("BROKER_POSTGRES_NUM_SHARDS", 1)
+		}
 		if c.Polling > 0 {
 			set("BROKER_POSTGRES_OUTBOX_POLL_INTERVAL", c.Polling)
 		}

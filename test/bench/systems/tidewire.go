@@ -56,6 +56,8 @@ func (t Tidewire) start(ctx context.Context, lab *Lab, s *Server) error {
 		}
 		s.Relays, s.Processes, s.closers = append(s.Relays, r), append(s.Processes, r.Process), append(s.closers, r.Close)
 		addrs = append(addrs, r.Addr)
+	}
+	for _, r := range s.Relays {
 		if err := r.WaitReady(ctx); err != nil {
 			return err
 		}
