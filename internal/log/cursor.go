@@ -29,5 +29,5 @@ func ParseCursor(text string) (Cursor, bool) {
 	epoch, position, _ := strings.Cut(text, ".")
 	cursor := Cursor{Epoch: ParseEpoch(epoch)}
 	cursor.Position, _ = strconv.ParseInt(position, 10, 64)
-	return cursor, cursor.String() == text
+	return cursor, cursor.Position >= 0 && cursor.String() == text
 }

@@ -1,0 +1,46 @@
+package postgres
+
+import (
+	"testing"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+)
+
+func TestPostgres(t *testing.T) {
+	RegisterFailHandler(Fail)
+	RunSpecs(t, "Postgres")
+}
+
+// Open does not connect.
+var _ = Describe("A URL", func() {
+	DescribeTable("is taken as apps have it", func(url, user, password string) {
+		db, err := Open(url, 1)
+		Expect(err).NotTo(HaveOccurred())
+		defer db.Close()
+		conn := db.Pool().Config().ConnConfig
+		Expect([]string{conn.User, conn.Password, conn.Database}).To(Equal([]string{user, password, "app"}))
+		Expect(conn.RuntimeParams).NotTo(Or(HaveKey("pool"), HaveKey("encoding")))
+	},
+		Entry("with an encoded password", "postgresql://me:p%40%2F%23@127.0.0.1/app", "me", "p@/#"),
+		Entry("with Rails' options", "postgres://me:p@127.0.0.1/app?pool=5&encoding=unicode", "me", "p"),
+		Entry("with an @ in an option", "postgres://127.0.0.1/app?user=me@server&password=p@", "me@server", "p@"),
+		Entry("with several hosts", "postgres://me:p@127.0.0.1:1,127.0.0.2:2/app", "me", "p"),
+		Entry("as keywords", "host=127.0.0.1 user=me password=p@/# dbname=app", "me", "p@/#"),
+	)
+
+	DescribeTable("is refused without being quoted", func(url string) {
+		Expect(Open(url, 1)).Error().To(MatchError(And(ContainSubstring("not a PostgreSQL URL"), Not(ContainSubstring("secret")))))
+	},
+		Entry(nil, "secret"),
+		Entry(nil, "postgres://me:secret"),
+		Entry(nil, "mysql://me:secret@127.0.0.1/app"),
+		Entry(nil, "postgres://me:secret%@127.0.0.1/app"),
+		Entry(nil, "postgres://me:secret@127.0.0.1:port/app"),
+		Entry(nil, "postgres://me:12/secret@127.0.0.1/app"),
+		Entry(nil, "postgres://me:12/secret?x@127.0.0.1/app"),
+		Entry(nil, "postgres://me:12?secret@127.0.0.1/app"),
+		Entry(nil, "postgres://me:12#secret@127.0.0.1/app"),
+		Entry(nil, "postgres://me:a@secret/b@127.0.0.1/app"),
+	)
+})

@@ -1,0 +1,83 @@
+package relay_test
+
+import (
+	"strings"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/status"
+	"github.com/tidewire/tidewire/test/support/relay"
+)
+
+// logExpectFailure checks that a command ended with one line, and the exit code of its reason.
+func logExpectFailure(result relay.Result, reason status.Reason, cause string) {
+	GinkgoHelper()
+	Expect(result.Stderr).To(And(MatchRegexp(`^tidewire: [^\n]+\n$`), ContainSubstring(cause)))
+	Expect(result.ExitCode).To(Equal(status.ExitCode(status.Problemf(reason, ""))), result.Stderr)
+}
+
+var _ = Describe("One clear line with no password in it", func() {
+	var db *database
+	BeforeEach(func() { db = emptyDatabase() })
+
+	DescribeTable("ends every command on bad settings", func(spoil func(*relay.Options), reason status.Reason, cause string) {
+		options := against(db, relay.Options{})
+		spoil(&options)
+		for _, command := range [][]string{{"migrate"}, {"serve", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"}} {
+			result := runTidewire(options, command...)
+			logExpectFailure(result, reason, cause)
+			Expect(result.Stderr).NotTo(ContainSubstring(db.Password))
+		}
+	},
+		Entry("no URL", func(o *relay.Options) { o.DatabaseURL = "" }, status.InvalidDatabaseURL, "DATABASE_URL is not set"),
+		Entry("another scheme", func(o *relay.Options) { o.DatabaseURL = strings.Replace(o.DatabaseURL, "postgres", "mysql", 1) },
+			status.InvalidDatabaseURL, "not a PostgreSQL URL"),
+		Entry("a bad option", func(o *relay.Options) { o.DatabaseURL += "d" }, status.InvalidDatabaseURL, "options"),
+		Entry("a mistyped key", func(o *relay.Options) { o.Config = "tuning: {polingInterval: 1s}" }, status.InvalidConfig, "tuning.polingInterval"),
+	)
+
+	DescribeTable("ends a tool on a database problem, while a relay stays up and unready", func(spoil func() string, reason status.Reason, cause string) {
+		options := relay.Options{DatabaseURL: spoil()}
+		for _, command := range [][]string{{"tail"}, {"publish", "chat", "1"}} {
+			result := runTidewire(options, command...)
+			logExpectFailure(result, reason, cause)
+			Expect(result.Stderr).NotTo(ContainSubstring(db.Password))
+		}
+		r := launchRelay(options)
+		logExpectProblem(r, reason)
+		Consistently(func() int { return strings.Count(r.Logs(), `"level":"ERROR"`) }, "200ms").Should(BeNumerically("<=", 1))
+		Eventually(r.Logs).Should(ContainSubstring(cause))
+		Expect(r.Admin("/healthz")).To(Equal("ok\n"))
+		_, unready := r.Admin("/readyz")
+		Expect(unready).To(MatchError(ContainSubstring(cause)))
+		Expect(r.Logs() + must(r.Admin("/status"))).NotTo(ContainSubstring(db.Password))
+	},
+		Entry("unreachable", func() string {
+			closed := startProxy(db.Addr)
+			closed.Refuse()
+			return db.At(closed.Addr).URL()
+		}, status.DatabaseUnreachable, "connection refused"),
+		Entry("a wrong password", func() string { return strings.Replace(db.URL(), "@", "x@", 1) }, status.AuthenticationFailed, "user and password"),
+		Entry("a wrong password at PgBouncer", func() string { return strings.Replace(throughPgBouncer(db).URL(), "@", "x@", 1) },
+			status.AuthenticationFailed, "user and password"),
+		Entry("a wrong name", func() string { return strings.Replace(db.URL(), "?", "x?", 1) }, status.DatabaseNotFound, "database name"),
+		Entry("no schema", func() string { return db.URL() }, status.SchemaMissing, "run tidewire migrate"),
+		Entry("no grants", func() string { return must(logInstall(db).CreateRole(soon())).URL() }, status.PermissionDenied, "docs/publishing.md"),
+	)
+
+	It("comes from a relay whose schema is missing or too old, which turns ready by itself once that is put right", func() {
+		r := launchRelay(against(db, relay.Options{}))
+		logExpectProblem(r, status.SchemaMissing)
+		logInstall(db)
+		Expect(r.WaitReady(soon())).To(Succeed())
+
+		db.exec(`update tidewire.installation set version = 0`)
+		r = launchRelay(against(db, relay.Options{}))
+		Eventually(r.Logs).Should(ContainSubstring("is at version 0 and this relay needs 1: run tidewire migrate"))
+		logExpectProblem(r, status.SchemaOutdated)
+		Expect(r.Ready()).To(BeFalse())
+		db.exec(`update tidewire.installation set version = 1`)
+		Expect(r.WaitReady(soon())).To(Succeed())
+	})
+})

@@ -1,0 +1,196 @@
+package relay_test
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"syscall"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/status"
+	"github.com/tidewire/tidewire/test/support/postgres"
+	"github.com/tidewire/tidewire/test/support/process"
+	"github.com/tidewire/tidewire/test/support/relay"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+// logDocumented returns the SQL blocks of docs/publishing.md that have a label.
+func logDocumented(label string) (blocks []string) {
+	GinkgoHelper()
+	page := string(must(os.ReadFile(process.InCheckout("docs", "publishing.md"))))
+	for _, match := range regexp.MustCompile("(?s)```sql "+label+"\n(.*?)```").FindAllStringSubmatch(page, -1) {
+		blocks = append(blocks, match[1])
+	}
+	Expect(blocks).NotTo(BeEmpty())
+	return blocks
+}
+
+// logShape describes the messages table's columns, indexes and triggers.
+func logShape(db *database) string {
+	return scalar[string](db.Pool, `select concat(
+		array(select (attname, format_type(atttypid, atttypmod), attnotnull) from pg_attribute where attrelid = t and attnum > 0 order by attnum),
+		array(select pg_get_indexdef(indexrelid) from pg_index where indrelid = t order by 1),
+		array(select tgname from pg_trigger where tgrelid = t)) from to_regclass('solid_cable_messages') t`)
+}
+
+var _ = logOnEachSetup("tidewire migrate", func(setup *logSetup) {
+	It("runs twice at once, and after a kill at its start, in its middle or at its end", func() {
+		db := setup.empty()
+		// An event trigger holds the migrator at the statement that the spec chooses.
+		Expect(db.At(setup.server.Addr).AsSuperuser().Exec(soon(), `
+			create function hold() returns event_trigger language plpgsql as $$ begin
+			  perform pg_advisory_xact_lock_shared(hashtext(object_identity)) from pg_event_trigger_ddl_commands();
+			end $$;
+			create event trigger hold on ddl_command_end execute function hold()`)).To(Succeed())
+		holdAt := func(object string) (release func()) {
+			gate := db.begin()
+			must(gate.Exec(soon(), `select pg_advisory_xact_lock(hashtext($1))`, object))
+			return func() { Expect(gate.Rollback(soon())).To(Succeed()) }
+		}
+		options := against(db, relay.Options{})
+		for _, object := range []string{"public.solid_cable_messages", "tidewire.parked", "tidewire.drop_consumer(pg_catalog.text)"} {
+			release := holdAt(object)
+			victim := startTidewire(options, "migrate")
+			Eventually(logRows(db.Pool, `pg_locks where not granted and objid::integer = hashtext('`+object+`')
+				and database = (select oid from pg_database where datname = current_database())`)).Should(Equal(1))
+			victim.Stop(syscall.SIGKILL)
+			release()
+			Expect(logRows(db.Pool, `pg_tables where schemaname in ('public', 'tidewire')`)()).To(BeZero())
+		}
+
+		release := holdAt("tidewire.parked")
+		migrators := []*relay.Command{startTidewire(options, "migrate"), startTidewire(options, "migrate")}
+		logWaiting(db, 2)
+		release()
+		for _, migrator := range migrators {
+			Expect(migrator.Wait(soon())).To(BeZero(), migrator.Stderr)
+			Expect(migrator.Stdout()).To(Equal("schema tidewire is at version 1\n"))
+		}
+		id := scalar[int64](db.Pool, `select tidewire.publish('chat', '1')`)
+		logAdvance(db.Pool)
+		Expect(logIDs(db.Pool)).To(Equal([]int64{id}))
+	})
+})
+
+var _ = Describe("Migrations", func() {
+	It("leave a running relay undisturbed, also when a later version has added to the schema", func() {
+		db := logInstall(emptyDatabase())
+		audience := logGather(startRelay(db, relay.Options{Config: allPublic}))
+		migrate(db, relay.Options{})
+		insert(db.Pool, "chat", "1")
+		audience.expect("1")
+
+		db.exec(`alter table tidewire.log add novelty text; create table tidewire.novelties (); update tidewire.installation set version = 2`)
+		Expect(runTidewire(against(db, relay.Options{}), "migrate").Stdout).To(ContainSubstring("version 2"))
+		second := logGather(startRelay(db, relay.Options{Config: allPublic}))
+		insert(db.Pool, "chat", "2")
+		audience.expect("2")
+		second.expect("2")
+	})
+
+	DescribeTable("take the names of the schema and the table", func(schema, table string) {
+		db := logInstall(emptyDatabase())
+		options := against(db, relay.Options{Config: allPublic + fmt.Sprintf("database: {schema: %s, table: %s}", schema, table)})
+		migrate(db, options)
+		audience := logGather(startRelay(db, options))
+		db.exec(`select tidewire.publish('chat', '"for the other installation"')`)
+		Expect(runTidewire(options, "publish", "chat", "1")).To(BeZero())
+		db.exec(`select "` + schema + `".publish('chat', '2')`)
+		audience.expect("1", "2")
+
+		options.Config = "database: {schema: " + schema + "}"
+		Expect(runTidewire(options, "migrate").Stderr).To(ContainSubstring("correct database.table"))
+	},
+		Entry("in capitals, or reserved", "Realtime", "Order"),
+		Entry("a long one, in a new schema", "realtime", "realtime."+strings.Repeat("m", 63)),
+	)
+
+	DescribeTable("use Solid Cable's table unchanged", func(table, row string) {
+		db := emptyDatabase()
+		db.exec(table)
+		shape := logShape(db)
+		options := relay.Options{Config: allPublic + "rails: {}"}
+		migrate(db, options)
+		audience := logGather(startRelay(db, options))
+		db.exec(`insert into solid_cable_messages (channel, payload, created_at, ` + row)
+		db.exec(`select tidewire.publish('chat', '2')`)
+		audience.expect("1", "2")
+		Expect(logShape(db)).To(Equal(shape))
+	},
+		Entry("of 3.0.0", postgres.SolidCable3, `updated_at, channel_hash) values ('chat', '1', now(), now(), tidewire.channel_hash('chat'))`),
+		Entry("of 4.x", postgres.SolidCable4, `channel_hash) values ('chat', '1', now(), tidewire.channel_hash('chat'))`),
+		Entry("upgraded, with a null hash", postgres.SolidCableUpgraded, `updated_at) values ('chat', '1', now(), now())`),
+	)
+
+	It("create the table that Solid Cable would", func() {
+		theirs := emptyDatabase()
+		theirs.exec(postgres.SolidCable4)
+		Expect(logShape(logInstall(emptyDatabase()))).To(Equal(logShape(theirs)))
+	})
+
+	DescribeTable("refuse, and install nothing", func(table string, reason status.Reason, advice string) {
+		db := emptyDatabase()
+		db.exec(table)
+		result := runTidewire(against(db, relay.Options{Config: "rails: {}"}), "migrate")
+		logExpectFailure(result, reason, advice)
+		Expect(logRows(db.Pool, `pg_namespace where nspname = 'tidewire'`)()).To(BeZero())
+	},
+		Entry("the table of 0.x", postgres.SolidCable0, status.MessagesTableUnsupported, "bin/rails solid_cable:update"),
+		Entry("the table of 2.x", postgres.SolidCable2, status.MessagesTableUnsupported, "bin/rails solid_cable:update"),
+		Entry("another table", `create table solid_cable_messages (id bigserial)`, status.MessagesTableUnsupported, "column channel"),
+		Entry("a Rails app's database without it", `select`, status.MessagesTableMissing, "separate one"),
+	)
+})
+
+var _ = logOnEachSetup("The grants in docs/publishing.md", func(setup *logSetup) {
+	It("are enough for each role, and the page's examples run under them", func() {
+		owner := connect(setup.empty().At(setup.server.Addr))
+		owner.exec(postgres.SolidCable4)
+		insert(owner.Pool, "chat", `"old"`)
+		roles, names := map[string]*database{}, map[string]string{"app": owner.Name}
+		for _, role := range []string{"migrator", "relay", "publisher", "consumer"} {
+			if roles[role] = connect(must(owner.CreateRole(soon()))); setup.pooled {
+				roles[role] = throughPgBouncer(roles[role])
+			}
+			names[role] = roles[role].User
+		}
+		grant := func(by *database, block int) {
+			by.exec(regexp.MustCompile(`\b(app|migrator|relay|publisher|consumer)\b`).
+				ReplaceAllStringFunc(logDocumented("grants")[block], func(name string) string { return names[name] }))
+		}
+		logExpectFailure(runTidewire(against(roles["migrator"], relay.Options{}), "migrate"), status.PermissionDenied, "docs/publishing.md")
+		grant(owner, 0)
+		migrate(roles["migrator"], relay.Options{})
+		migrate(roles["migrator"], relay.Options{})
+		grant(roles["migrator"], 1)
+
+		for _, example := range logDocumented("consume") {
+			roles["consumer"].exec(example)
+		}
+		r := startRelay(roles["relay"], relay.Options{Config: allPublic + "tuning: {retention: 2s, lateCommitWindow: 10ms}", Env: logPublishEnv})
+		orders := logSubscribe(wire.Transmit, r.URL, "orders")
+		holder := roles["publisher"].begin()
+		scalar[int64](holder, `select tidewire.publish('chat', '0')`)
+		for _, example := range logDocumented("publish") {
+			roles["publisher"].exec(example)
+		}
+		Expect(runTidewire(against(roles["publisher"], relay.Options{}), "publish", "orders", "3")).To(BeZero())
+		Expect(logBroadcast(r, logItem("4", "idempotency_key", "key", "exclude_socket", "sid"))).To(Equal("201"))
+		Eventually(orders.Payloads).Should(HaveLen(3))
+		Eventually(r.Status).Should(HaveField("Log.Publishers", ConsistOf(HaveField("User", names["publisher"]))))
+		Expect(holder.Rollback(soon())).To(Succeed())
+
+		var consumed []string
+		Eventually(func() []string {
+			consumed = append(consumed, logConsume(roles["consumer"].Pool, "indexer", 10)...)
+			return consumed
+		}).Should(HaveLen(4))
+		Eventually(logRows(owner.Pool, "solid_cable_messages")).Should(BeZero())
+		Eventually(r.Status).Should(HaveField("Log", And(HaveField("UpkeepError", ""), HaveField("Relays", HaveLen(1)))))
+		Expect(r.Logs()).NotTo(ContainSubstring("permission denied"))
+		Expect(roles["publisher"].Exec(soon(), `select payload from solid_cable_messages`)).To(MatchError(ContainSubstring("permission denied")))
+	})
+})

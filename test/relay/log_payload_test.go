@@ -1,0 +1,117 @@
+package relay_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/test/support/ledger"
+	"github.com/tidewire/tidewire/test/support/relay"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+func logNested(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
+
+// logCompact drops white space between tokens, and changes nothing else.
+func logCompact(payload []byte) string {
+	GinkgoHelper()
+	var compact bytes.Buffer
+	Expect(json.Compact(&compact, payload)).To(Succeed())
+	return compact.String()
+}
+
+var _ = logOnEachSetup("Payloads", func(setup *logSetup) {
+	var (
+		db       *database
+		r        *relay.Relay
+		audience logAudience
+	)
+	BeforeEach(func() {
+		db = setup.migrated()
+		r = startRelay(db, relay.Options{Config: allPublic})
+		audience = logGather(r)
+	})
+
+	It("arrive intact, whatever JSON they are", func() {
+		for _, payload := range []string{
+			`null`, `false`, `0`, `-0.0e-0`, `""`, `[]`, `{}`, `123456789012345678901234567890.10`, `1E400`, `{"a":1,"a":2,"":3}`,
+			`"\u0000 \ud800 \ud83d\ude00 \/ \\"`, "\"<script>&é😀\u2028\u2029\x7f\"", " \r\n{\n\t\"a\" :\r[ 1 ,\n\n2 ]\n}\n",
+			`"\n\ndata: {}\n\n"`, logNested(9000), ledger.Payload(1, 1<<20), ledger.Payload(2, config.Default().Limits.PayloadBytes),
+		} {
+			scalar[int64](db.Pool, `select tidewire.publish('chat', $1::text::json)`, payload)
+			wanted := logCompact([]byte(payload))
+			Expect(logCompact(next(audience.cable.Frames).Message) == wanted).To(BeTrue(), "%.80s", payload)
+			Expect(logCompact(next(audience.stream.Events).Payload) == wanted).To(BeTrue(), "%.80s", payload)
+		}
+	})
+
+	It("that cannot be delivered are counted by cause, alter no frame and block nothing, live or replayed", func() {
+		bad := map[string][]string{
+			"not_json":  {``, `hello`, `1,"type":"disconnect"`, `1}`, "1\n\ndata: {\"channel\":\"chat\",\"payload\":2}", `{} {}`, "\"\x00\"", `NaN`},
+			"not_utf8":  {"\"\xff\"", "\"\xed\xa0\x80\""},
+			"encrypted": {"\xcc\x80\x82\xa1p\xc4\x03abc\xa1h\x80"},
+			"too_large": {ledger.Payload(1, config.Default().Limits.PayloadBytes+1), logNested(10_001)},
+		}
+		since, lastIDs := time.Now().Unix()-1, map[string]int64{}
+		for cause, payloads := range bad {
+			for _, payload := range payloads {
+				lastIDs[cause] = insert(db.Pool, "chat", payload)
+			}
+		}
+		insert(db.Pool, "chat", `"good"`)
+		audience.expect(`"good"`)
+		for cause, payloads := range bad {
+			Expect(must(r.Status()).Undeliverable[cause]).To(And(HaveField("Count", BeEquivalentTo(len(payloads))), HaveField("LastID", lastIDs[cause])))
+			Expect(r.Metric("tidewire_undeliverable_total", `cause="`+cause+`"`)).To(BeEquivalentTo(len(payloads)))
+			Expect(strings.Count(r.Logs(), `"cause":"`+cause+`"`)).To(Equal(1))
+		}
+
+		returning := subscribeCable(r.URL, wire.Options{Extended: true})
+		Expect(returning.Send(wire.Command{Command: "subscribe", Identifier: wire.Public("chat"), History: &wire.History{Since: since}})).To(Succeed())
+		Expect(next(returning.Frames).Type).To(Equal("confirm_subscription"))
+		Expect(string(next(returning.Frames).Message)).To(Equal(`"good"`))
+	})
+})
+
+var _ = It("A million-row transaction reaches a subscriber that keeps reading, under default limits, in bounded memory", func() {
+	const rows = 1_000_000
+	db := logInstall(emptyDatabase())
+	db.exec(`drop index index_solid_cable_messages_on_channel, index_solid_cable_messages_on_channel_hash, index_solid_cable_messages_on_created_at`)
+	// The race detector would multiply both the memory and the time.
+	r := must(must(relay.Build(GinkgoT().Context(), relay.Optimized)).Serve(soon(), against(db, relay.Options{Config: allPublic})))
+	DeferCleanup(r.Close)
+	Expect(r.WaitReady(soon())).To(Succeed())
+
+	socket := must(wire.DialSocket(soon(), r.URL, wire.Options{}))
+	DeferCleanup(socket.Close)
+	Expect(socket.Subscribe(wire.Public("chat"))).To(Succeed())
+	for !bytes.Contains(must(socket.Next()), []byte("confirm_subscription")) {
+	}
+	idle := must(r.RSS())
+	huge := db.begin()
+	for from := 0; from < rows; from += rows / 10 {
+		logFill(huge, "chat", from+1, from+rows/10)
+	}
+	Expect(huge.Commit(soon())).To(Succeed())
+
+	peak, lastAt := idle, time.Now()
+	for wanted := 1; wanted <= rows; {
+		frame, err := socket.Next()
+		if n := ledger.Number(frame); err == nil && n == wanted {
+			if wanted++; wanted%10_000 == 0 {
+				peak, lastAt = max(peak, must(r.RSS())), time.Now()
+			}
+			continue
+		}
+		Expect(err).NotTo(HaveOccurred(), "at message %d", wanted)
+		Expect(string(frame)).To(ContainSubstring(`"ping"`), "at message %d", wanted)
+		Expect(time.Since(lastAt)).To(BeNumerically("<", patience), "nothing has come since message %d", wanted)
+	}
+	AddReportEntry("memory", []int{idle >> 20, peak >> 20}, ReportEntryVisibilityFailureOrVerbose)
+	Expect(peak-idle).To(BeNumerically("<", 64<<20), "holding every message would take over 200 MiB")
+})
