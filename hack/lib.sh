@@ -20,7 +20,10 @@ die() {
 need() { command -v "$1" >/dev/null || die "$1 is missing: $2"; }
 
 # Everything that ships or is linted is compiled with the same flags, so that it is compiled once.
-static_build() { CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X github.com/tidewire/tidewire/internal/version.Version=$VERSION" "$@"; }
+static_build() {
+  CGO_ENABLED=0 go build -trimpath -buildvcs=false \
+    -ldflags "-s -w -X github.com/tidewire/tidewire/internal/version.Version=$VERSION" "$@"
+}
 
 export CLUSTER=${CLUSTER:-test}
 STATE=$ROOT/.run/$CLUSTER

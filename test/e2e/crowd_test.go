@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"golang.org/x/sync/errgroup"
@@ -26,9 +27,9 @@ const (
 	messageInterval = 10 * time.Millisecond
 )
 
-// crowd is many resuming clients, half of each protocol, and a publisher of numbered messages.
+// crowd is many resuming clients, half of each protocol, and a publisher of numbered messages for each room.
 type crowd struct {
-	app     *app
+	pool    *pgxpool.Pool
 	members []member
 	// cables are the light Action Cable clients. Their retry is fixed, so their reconnects show the relay's pace.
 	cables []*wire.Subscriber
@@ -48,7 +49,8 @@ func roomName(room int) string { return "room/" + strconv.Itoa(room) }
 
 func gatherCrowd(a *app) *crowd {
 	GinkgoHelper()
-	c := &crowd{app: a}
+	c := &crowd{pool: must(pgxpool.New(context.Background(), a.DB.URL()+"&pool_max_conns="+strconv.Itoa(rooms)))}
+	DeferCleanup(c.pool.Close)
 	url, node := a.serviceURL(), startNode()
 	for i := range realClients {
 		c.addReal(node, []npm.Kind{npm.AnyCableExtended, npm.Transmit}[i/rooms%2], url, i%rooms)
@@ -120,30 +122,40 @@ func (c *crowd) endure(disruption func()) {
 	GinkgoHelper()
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	published := make(chan error, 1)
-	go func() { published <- c.publish(ctx) }()
+	start, before := time.Now(), c.total()
+	var publishers errgroup.Group
+	for room := range rooms {
+		publishers.Go(func() error { return c.publish(ctx, room, start.Add(time.Duration(room)*messageInterval)) })
+	}
 
 	disruption()
 	Eventually(c.absent).Should(BeEmpty())
 	stop()
-	Expect(<-published).To(Succeed())
+	Expect(publishers.Wait()).To(Succeed())
+	AddReportEntry("published", fmt.Sprintf("%d messages in %.1f s", c.total()-before, time.Since(start).Seconds()))
 
 	Eventually(c.faults).Should(BeEmpty())
 	Consistently(c.faults).Should(BeEmpty())
 	Expect(c.absent()).To(BeEmpty())
-	AddReportEntry("delivered", fmt.Sprintf("%d messages so far to each of %d clients", c.sent[0], len(c.members)))
 }
 
-// publish keeps to a schedule, so that a stall does not lower its rate.
-func (c *crowd) publish(ctx context.Context) error {
-	for due, room := time.Now(), 0; ctx.Err() == nil; due, room = due.Add(messageInterval), (room+1)%rooms {
+// publish keeps to a schedule, so that it makes up for a stall.
+func (c *crowd) publish(ctx context.Context, room int, due time.Time) error {
+	for ; ctx.Err() == nil; due = due.Add(rooms * messageInterval) {
 		time.Sleep(time.Until(due))
 		c.sent[room]++
-		if _, err := postgres.Insert(context.Background(), c.app.Pool, roomName(room), ledger.Payload(c.sent[room], 0)); err != nil {
+		if _, err := postgres.Insert(context.Background(), c.pool, roomName(room), ledger.Payload(c.sent[room], 0)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (c *crowd) total() (messages int) {
+	for _, sent := range c.sent {
+		messages += sent
+	}
+	return messages
 }
 
 // absent counts the clients that are not connected, by kind. It ends the wait if one never will be.

@@ -88,11 +88,12 @@ var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPrior
 		Expect(first[0]).NotTo(BeElementOf(first[1], second[0]))
 		Expect(first[1]).NotTo(Equal(second[1]))
 
-		const text = "Hello from <b>another</b> window"
-		Expect(windows[1].Fill(soon(), "#cable input", text)).To(Succeed())
-		Expect(windows[1].Press(soon(), "#cable input", "Enter")).To(Succeed())
-		for _, pane := range panes {
-			Eventually(textOf(windows[0], pane+" .messages")).Should(Equal(text))
+		for i, text := range []string{"Hello from the other window", "Hello back. Even <b>markup</b> stays text."} {
+			Expect(windows[1-i].Fill(soon(), panes[i]+" input", text)).To(Succeed())
+			Expect(windows[1-i].Press(soon(), panes[i]+" input", "Enter")).To(Succeed())
+			for _, pane := range panes {
+				Eventually(textOf(windows[i], pane+" .messages")).Should(HaveSuffix(text))
+			}
 		}
 		Expect(windows[0].Errors(soon())).To(BeEmpty())
 	})
@@ -116,6 +117,19 @@ var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPrior
 			Expect(count(page, pane+" .duplicated")).To(BeZero())
 		}
 		Expect(page.Screenshot(soon(), process.InCheckout(".run", "demo.png"))).To(Succeed())
+	})
+
+	It("would show a lost or duplicated token", func() {
+		psql := exec.Command(filepath.Join(clone, "hack", "cluster.sh"), "exec", process.InCheckout(".tools", "postgres-18", "bin", "psql"),
+			strings.TrimSpace(string(must(os.ReadFile(filepath.Join(clone, ".run", "demo", "database-url"))))),
+			"--command", `select tidewire.publish('demo/tokens', '{"n": 100000, "text": ""}') from generate_series(1, 2)`)
+		psql.Env = append(os.Environ(), "CLUSTER=demo")
+		run(psql)
+
+		for _, pane := range panes {
+			Eventually(textOf(windows[0], pane+" .duplicated")).Should(Equal("1"))
+			Expect(count(windows[0], pane+" .lost")).To(BeNumerically(">", 0))
+		}
 	})
 
 	It("stops everything on Ctrl-C", func() {

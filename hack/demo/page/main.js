@@ -2,6 +2,23 @@ import { Transmit } from "@adonisjs/transmit-client";
 import { createCable } from "@anycable/web";
 import { Pane } from "./pane.js";
 
+/** @type {Set<Pane>} */
+const subscribed = new Set();
+let lastSkipped = -1;
+
+/**
+ * The clients subscribe at different moments. Both count from the same token, so that their totals agree.
+ * @param {Pane} pane
+ * @param {{n: number, text: string}} token
+ */
+function onToken(pane, token) {
+  if (subscribed.size < 2) {
+    subscribed.add(pane);
+    lastSkipped = Math.max(lastSkipped, token.n);
+  }
+  if (token.n > lastSkipped) pane.addToken(token);
+}
+
 /** @param {Pane} pane */
 function connectActionCable(pane) {
   const cable = createCable(`ws://${location.host}/cable`, { protocol: "actioncable-v1-ext-json" });
@@ -11,7 +28,7 @@ function connectActionCable(pane) {
   });
   cable.on("disconnect", () => pane.disconnected());
   cable.streamFrom("demo/chat").on("message", (message) => pane.addMessage(message));
-  cable.streamFrom("demo/tokens").on("message", (token) => pane.addToken(token));
+  cable.streamFrom("demo/tokens").on("message", (token) => onToken(pane, token));
 }
 
 /** @param {Pane} pane */
@@ -29,7 +46,7 @@ async function connectTransmit(pane) {
   const chat = transmit.subscription("demo/chat");
   const tokens = transmit.subscription("demo/tokens");
   chat.onMessage((message) => pane.addMessage(message));
-  tokens.onMessage((token) => pane.addToken(token));
+  tokens.onMessage((token) => onToken(pane, token));
   await chat.create();
   await tokens.create();
 }
