@@ -1,0 +1,115 @@
+package relay_test
+
+import (
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"net/http"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/test/support/npm"
+	"github.com/tidewire/tidewire/test/support/relay"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+// accessVerdict subscribes, and returns the type of the answer.
+func accessVerdict(cable *wire.Cable, identifier string) string {
+	GinkgoHelper()
+	Expect(cable.Subscribe(identifier)).To(Succeed())
+	answer := next(cable.Frames)
+	Expect(answer.Identifier).To(Equal(identifier))
+	return answer.Type
+}
+
+var _ = Describe("Access", func() {
+	var db *database
+	BeforeEach(func() { db = newDatabase() })
+
+	It("hashes channels as Solid Cable does, in Go and in SQL", func() {
+		for channel, hash := range map[string]int64{
+			"chat": 3593995087618423194, "number_channel": 490569619119428556,
+			"myapp_production:chat": -4661716418829412698, "café:日本語": 7045101697754380040,
+		} {
+			Expect(log.ChannelHash(channel)).To(Equal(hash))
+			Expect(scalar[int64](db.Pool, "select tidewire.channel_hash($1)", []byte(channel))).To(Equal(hash))
+		}
+	})
+
+	It("gives the stock client streams by Rails' own tokens or a public name, and rejects everything else", func() {
+		const derived = "04eaeb9232bfae52ccfe9d3db6ff104ceab218f3a6d641d4627e41deee91740020c236a9cc9637dfa2fbd6bd495e2d1d47c6edbd4741fb5a3a7bfcc188adb337"
+		keys := "test-key\ntest-secret\nbase64:" + base64.StdEncoding.EncodeToString(must(hex.DecodeString(derived))) + "\n"
+		r := startRelay(db, relay.Options{Config: "auth: {publicChannels: [news/*]}", Files: map[string]string{config.StreamKeyVar: keys}})
+		client := must(startNode().Open(soon(), npm.Options{Kind: npm.ActionCable, URL: r.URL}))
+
+		for stream, identifier := range map[string]string{
+			"Z2lkOi8vYXBwL1Jvb20vMQ:messages": wire.Turbo("IloybGtPaTh2WVhCd0wxSnZiMjB2TVE6bWVzc2FnZXMi--ca08f8124f4697695669b4337ae720fc1727c5e0fdd7a427e8fd5d1abb8f8076"),
+			"chat":                            wire.Turbo("ImNoYXQi--32410cb347a31d610cc63dff14830efd003a71d15a1a0a24cb66434c5cb78919"),
+			"chat/1":                          wire.Signed("ImNoYXQvMSI=--76cc4605beaa793e88080cb2de618e4d9ed833ef34aa9bd7b50c2ade12b7b678"),
+			"news/café":                       wire.Public("news/café"),
+		} {
+			subscription := must(client.Subscribe(soon(), identifier))
+			insert(db.Pool, stream, fmt.Sprintf("%q", stream))
+			Expect(subscription.Next(soon())).To(MatchJSON(fmt.Sprintf("%q", stream)))
+		}
+
+		forged := wire.Sign("another-key", "chat")
+		for _, identifier := range []string{
+			wire.Turbo(forged), wire.Signed(forged), wire.Turbo("chat"), wire.Turbo(""), wire.Public("chat"),
+			wire.Identifier("$pubsub"), wire.Identifier("$pubsub", "stream_name", []string{"news/a"}),
+			wire.Identifier("$pubsub", "signed_stream_name", forged, "stream_name", "news/a"),
+			wire.Identifier("Turbo::StreamsChannel", "stream_name", "news/a"),
+			wire.Identifier("ChatChannel", "stream_name", "news/a"),
+			wire.Identifier("ChatChannel", "signed_stream_name", wire.Sign("test-key", "chat")),
+		} {
+			_, err := client.Subscribe(soon(), identifier)
+			Expect(err).To(MatchError(npm.ErrRejected), identifier)
+		}
+	})
+
+	It("is closed by default", func() {
+		r := startRelay(db, relay.Options{})
+		cable := subscribeCable(r.URL, wire.Options{})
+		for _, identifier := range []string{wire.Public("chat"), wire.Turbo(wire.Sign("", "chat"))} {
+			Expect(accessVerdict(cable, identifier)).To(Equal("reject_subscription"))
+		}
+		Expect(openStream(r.URL, wire.Options{}).Subscribe(soon(), r.URL, "chat")).To(Equal(http.StatusBadRequest))
+		for _, url := range []string{r.URL + "/_broadcast", r.URL + "/status", r.URL + "/metrics", r.AdminURL + "/debug/pprof/"} {
+			Expect(http.Get(url)).To(HaveHTTPStatus(http.StatusNotFound), url)
+		}
+	})
+
+	It("opens no internal channel, by any pattern or signature", func() {
+		r := startRelay(db, relay.Options{
+			Config: "auth: {publicChannels: ['*', 'action_cable/*']}\nrails: {channelPrefix: app}",
+			Env:    map[string]string{config.StreamKeyVar: "key"},
+		})
+		cable, stream := subscribeCable(r.URL, wire.Options{}, wire.Public("chat")), openStream(r.URL, wire.Options{}, "app:chat")
+		for _, name := range []string{"action_cable/7", "app:action_cable/7", "$$transmit/ping", "$$tidewire/gap"} {
+			signed := wire.Sign("key", name)
+			for _, identifier := range []string{wire.Public(name), wire.Signed(signed), wire.Turbo(signed)} {
+				Expect(accessVerdict(cable, identifier)).To(Equal("reject_subscription"), identifier)
+			}
+			Expect(stream.Subscribe(soon(), r.URL, name)).To(Equal(http.StatusBadRequest), name)
+			Expect(stream.Subscribe(soon(), r.URL, signed)).To(Equal(http.StatusBadRequest), name)
+		}
+	})
+
+	It("admits its own Origin, a listed one or none, on every route", func() {
+		r := startRelay(db, relay.Options{Config: "auth: {publicChannels: [chat], allowedOrigins: ['https://*.example.com']}"})
+		from := func(origin string) wire.Options { return wire.Options{Header: http.Header{"Origin": {origin}}} }
+		for _, options := range []wire.Options{{}, from(r.URL), from("https://app.example.com")} {
+			subscribeCable(r.URL, options, wire.Public("chat"))
+			openStream(r.URL, options, "chat")
+		}
+		for _, options := range []wire.Options{from("https://example.org"), from("http://app.example.com"), from("null")} {
+			Expect(wire.DialSocket(soon(), r.URL, options)).Error().To(Equal(wire.StatusError(http.StatusForbidden)))
+			Expect(wire.OpenStream(soon(), r.URL, options)).Error().To(Equal(wire.StatusError(http.StatusForbidden)))
+			options.UID = "someone"
+			Expect(wire.Post(soon(), r.URL, "subscribe", "chat", options)).To(Equal(http.StatusForbidden))
+		}
+	})
+})
