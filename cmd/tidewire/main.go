@@ -28,7 +28,7 @@ Secrets come from the environment, or from the file that NAME_FILE names:
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.PersistentFlags().String("config", "", "YAML `file` with a RealtimeCluster's spec, less its Kubernetes-only fields")
-	root.AddCommand(serveCommand(), migrateCommand(), publishCommand(), tailCommand(), signCommand())
+	root.AddCommand(serveCommand(), migrateCommand(), doctorCommand(), publishCommand(), tailCommand(), signCommand())
 
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "tidewire:", err)

@@ -95,9 +95,7 @@ func ensureTable(ctx context.Context, tx pgx.Tx, name pgx.Identifier, ownedByRai
 	case messages != nil:
 		return messages, messages.validate()
 	case ownedByRails:
-		return nil, status.Problemf(status.MessagesTableMissing,
-			"table %s is not in this database: point DATABASE_URL at Solid Cable's, which is a separate one (cable) by default",
-			strings.Join(name, "."))
+		return nil, notSolidCablesDatabase(name)
 	}
 	if len(name) == 2 {
 		if err := ensureSchema(ctx, tx, name[0]); err != nil {

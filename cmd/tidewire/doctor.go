@@ -1,0 +1,21 @@
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tidewire/tidewire/internal/doctor"
+)
+
+func doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the config and the database, and say what to fix",
+		Long:  "Check the config and the database, and say what to fix. It changes nothing, and fails if a line starts with FIX.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return doctor.Examine(cmd.Context(), configPath(cmd), os.Stdout)
+		},
+	}
+}

@@ -1,0 +1,154 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/postgres"
+	"github.com/tidewire/tidewire/internal/schema"
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+const rowsSampled = 50
+
+func (e *examination) checkConfig(path string) (found string, err error) {
+	if e.settings, err = config.Load(path); err != nil {
+		return "", err
+	}
+	s := e.settings
+	if len(s.StreamKeys) == 0 && len(s.Auth.PublicChannels) == 0 && s.Auth.Webhook == nil && (s.Rails == nil || s.Rails.RPCURL == "") {
+		return "", warnf("no client could subscribe: set %s, auth.publicChannels, auth.webhook.url or rails.rpcURL", config.StreamKeyVar)
+	}
+	return "the settings and keys are valid", nil
+}
+
+func (e *examination) checkServer(ctx context.Context) (found string, err error) {
+	if e.db, err = postgres.Open(e.settings.DatabaseURL, 1); err != nil {
+		return "", err
+	}
+	e.log = log.New(e.db, e.settings.Database)
+	e.schema = schema.Inspection{DB: e.db.Pool(), Config: e.settings.Config}
+	session, err := e.db.Describe(ctx)
+	if err != nil {
+		return "", err
+	}
+	// The schema's check is the one that knows the oldest version that will do.
+	if err := e.log.Check(ctx); is(err, status.DatabaseTooOld) {
+		return "", err
+	}
+	return fmt.Sprintf("PostgreSQL %s, a primary; database %s as %s", session.Version, session.Database, session.Role), nil
+}
+
+func (e *examination) checkSchema(ctx context.Context) (string, error) {
+	version, err := e.schema.Installation(ctx)
+	e.installed = !is(err, status.SchemaMissing)
+	return fmt.Sprintf("%s is at version %d", e.settings.Database.Schema, version), err
+}
+
+func is(err error, reason status.Reason) bool {
+	return err != nil && postgres.Explain(err).Reason == reason
+}
+
+func (e *examination) checkTable(ctx context.Context) (string, error) {
+	err := e.schema.Table(ctx)
+	name := strings.Join(e.schema.Messages, ".")
+	switch {
+	case err != nil:
+		return "", err
+	case !e.schema.Absent:
+		return name + " has Solid Cable's shape", nil
+	case e.installed:
+		return "", status.Problemf(status.MessagesTableMissing, "table %s is gone: restore it, or run tidewire migrate", name)
+	}
+	return "tidewire migrate will create " + name, nil
+}
+
+func (e *examination) checkGrants(ctx context.Context) (string, error) {
+	missing, err := e.schema.MissingGrants(ctx, e.installed, len(e.settings.PublishKeys) > 0)
+	if len(missing) > 0 {
+		return "", status.Problemf(status.PermissionDenied, "have the owner run: %s", strings.Join(missing, " "))
+	}
+	if e.installed {
+		return "the role has what a relay needs", err
+	}
+	return "the role has what a migration and a relay need", err
+}
+
+func (e *examination) checkSequence(ctx context.Context) (string, error) {
+	sequence, err := e.schema.Sequence(ctx)
+	const widen = "make the column and the sequence bigint, with NO MAXVALUE"
+	switch {
+	case err != nil:
+		return "", err
+	case sequence.Drawn >= sequence.Limit:
+		return "", status.Problemf(status.MessagesTableUnsupported, "%s has run out of ids: %s", sequence.Name, widen)
+	case sequence.Highest > sequence.Drawn:
+		// RESTART would give the sequence a new file, which starts the log afresh.
+		return "", warnf("%s is at %d, so an INSERT will fail when it reaches row %d: run SELECT setval('%[1]s', %[3]d)",
+			sequence.Name, sequence.Drawn, sequence.Highest)
+	case sequence.Drawn > sequence.Limit/4*3:
+		return "", warnf("%s has %d ids left: %s", sequence.Name, sequence.Limit-sequence.Drawn, widen)
+	}
+	return fmt.Sprintf("%s counts in order, and is at %d", sequence.Name, sequence.Drawn), nil
+}
+
+func (e *examination) checkWrites(ctx context.Context) (string, error) {
+	writes, err := e.log.RecentWrites(ctx, e.schema.Messages, rowsSampled, e.settings.Limits.PayloadBytes)
+	if err != nil {
+		return "", err
+	}
+	hint := "check that the app publishes to this database"
+	if e.settings.Rails != nil {
+		hint = "check that config/cable.yml has the adapter solid_cable, and connects to this database"
+	}
+	if len(writes) == 0 {
+		return "", warnf("the table is empty: %s", hint)
+	}
+	// A later plain row shows that encryption has been turned off.
+	if writes[0].Fault == log.Encrypted {
+		return "", status.Problemf(status.MessagesTableUnsupported,
+			"the last payload is encrypted, and a relay cannot read it: turn off encrypt in config/cable.yml")
+	}
+	age := max(writes[0].Age, 0).Round(time.Second)
+	if age > time.Hour {
+		return "", warnf("the last message is %s old: %s", age, hint)
+	}
+	if rails := e.settings.Rails; rails != nil && rails.ChannelPrefix != "" &&
+		!slices.ContainsFunc(writes, func(w log.Write) bool { return strings.HasPrefix(w.Channel, rails.ChannelPrefix+":") }) {
+		return "", warnf("no recent channel starts with %q; the last is %.80q: make rails.channelPrefix the channel_prefix of config/cable.yml",
+			rails.ChannelPrefix+":", writes[0].Channel)
+	}
+	if i := slices.IndexFunc(writes, func(w log.Write) bool { return w.Fault != "" }); i >= 0 {
+		return "", warnf("row %d cannot be delivered (%s): a payload must be JSON in UTF-8, within limits.payloadBytes", writes[i].ID, writes[i].Fault)
+	}
+	return fmt.Sprintf("the last message is %s old", age), nil
+}
+
+func (e *examination) checkCluster(ctx context.Context) (string, error) {
+	tuning := e.settings.Tuning
+	observer := log.Observer{Log: e.log}
+	shared, err := observer.Observe(ctx, tuning.Retention.Duration, time.Minute, log.PresenceGrace)
+	if err != nil {
+		return "", err
+	}
+	var faults []string
+	if len(shared.Relays) == 0 {
+		faults = append(faults, "no relay is running on this database")
+	}
+	for _, consumer := range shared.Consumers {
+		if !consumer.Valid {
+			faults = append(faults, fmt.Sprintf("consumer %q has lost its place in the log: call drop_consumer, and start it again", consumer.Name))
+		} else if consumer.HoldsRetention {
+			faults = append(faults, fmt.Sprintf("consumer %q keeps expired messages: run it, or call drop_consumer", consumer.Name))
+		}
+	}
+	if len(faults) > 0 {
+		return "", warning(strings.Join(faults, "; "))
+	}
+	return fmt.Sprintf("relays running: %d; consumers: %d", len(shared.Relays), len(shared.Consumers)), nil
+}
