@@ -7,7 +7,7 @@ func init() {
 	for _, protocol := range []string{"action_cable", "transmit"} {
 		Connections.WithLabelValues(protocol)
 	}
-	startAtZero(Closes, "gone", "server_restart", "too_slow", "overloaded", "unavailable", "messages_lost", "start_again",
+	startAtZero(Closes, "gone", "no_pong", "server_restart", "too_slow", "overloaded", "unavailable", "messages_lost", "start_again",
 		"unauthorized", "token_expired", "remote", "remote_final", "app", "protocol_error", "over_limit")
 	startAtZero(Refusals, "server_restart", "unavailable", "overloaded", "origin", "unauthorized", "subscription_limit",
 		"bad_request", "broadcast", "whisper", "presence")

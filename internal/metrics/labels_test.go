@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -46,7 +47,7 @@ var _ = DescribeTable("labels.go starts a series for each value in the relay's s
 				}
 			}
 		}
-		Expect(used).To(HaveEach(BeElementOf(started)))
+		Expect(started).To(ContainElements(slices.Compact(slices.Sorted(slices.Values(used)))), "add it to labels.go and to the manual")
 	},
 	Entry("protocols", "tidewire_connections", `Protocol\(\) string \{ return `),
 	Entry("closes", "tidewire_closes_total", `Reason += `),
