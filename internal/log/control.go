@@ -53,7 +53,7 @@ type Recall struct {
 	After   int64
 }
 
-// Recalled is a past control entry, with the cursor that stood before it.
+// Recalled is a past control entry, with the first 16 bytes of its body and the cursor that stood before it.
 type Recalled struct {
 	Kind   string
 	Body   []byte

@@ -3,7 +3,6 @@ package transmit
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -16,14 +15,12 @@ import (
 	"github.com/tidewire/tidewire/internal/outbox"
 )
 
-const (
-	openTimeout     = 10 * time.Second
-	recalledChanges = 64
-)
+const openTimeout = 10 * time.Second
 
 func (s *Server) open(response http.ResponseWriter, request *http.Request) {
 	received, uid := time.Now(), request.URL.Query().Get("uid")
-	if !requireUID(response, uid) {
+	if err := validateUID(uid); err != nil {
+		refuse(response, http.StatusBadRequest, "bad_request", err.Error())
 		return
 	}
 	header := response.Header()
@@ -33,25 +30,11 @@ func (s *Server) open(response http.ResponseWriter, request *http.Request) {
 	header.Set("Connection", "close")
 	header.Set(replicaHeader, s.replica)
 
-	address, lastID := log.ConnectionAddress(uid), request.Header.Get("Last-Event-ID")
-	id, readable := parseEventID(lastID)
-	if s.hub.Refusal() != "" || request.Method == http.MethodHead {
+	lastID := request.Header.Get("Last-Event-ID")
+	if !s.admits(request, received) {
 		s.shed(response, lastID)
 		return
 	}
-	// Once past what was committed, the stream cannot take over a change meant for an earlier one with its uid.
-	ctx, cancel := context.WithTimeout(request.Context(), openTimeout)
-	defer cancel()
-	err := s.hub.Sync(ctx, received)
-	if err == nil && readable {
-		err = s.recall(ctx, address, id)
-	}
-	if err != nil {
-		metrics.Refusals.WithLabelValues(string(hub.Unavailable)).Inc()
-		s.shed(response, lastID)
-		return
-	}
-
 	socket, _, err := http.NewResponseController(response).Hijack()
 	if err != nil {
 		return
@@ -61,45 +44,48 @@ func (s *Server) open(response http.ResponseWriter, request *http.Request) {
 	_ = header.Write(greeting)
 	greeting.WriteString("\r\n:ok\n\n" + retry(time.Second, 3*time.Second))
 
-	opened := &stream{server: s, awaited: id.cursors, prompted: id.prompted, awaitedSince: received}
+	address, opened := log.ConnectionAddress(uid), &stream{server: s, asOf: received}
+	id, resumes := parseEventID(lastID)
 	s.hub.Do(func(t *hub.Turn) {
 		opened.conn = t.Connect(socket.(*net.TCPConn), address, opened)
-		t.Listen(opened.conn, address, opened.apply)
+		t.Listen(opened.conn, address, opened.obey)
 		t.Send(opened.conn, &outbox.Frame{Head: greeting.Bytes()})
-		if lastID != "" && !readable {
+		switch {
+		case resumes:
+			opened.startResuming(id)
+		case lastID != "":
 			opened.reportGap(t, nil, historyLost)
-		} else {
+		default:
 			opened.mark(t)
 		}
 	})
 	go opened.awaitHangUp(socket)
+	if resumes {
+		opened.recall(id.latest)
+	}
 }
 
-// recall adds the changes that were acknowledged too late for the last stream to put in an id.
-func (s *Server) recall(ctx context.Context, address log.Address, id eventID) error {
-	controls, err := s.recalls.Do(ctx, log.Recall{Address: address, After: id.latest})
-	for _, control := range controls {
-		var body change
-		if json.Unmarshal(control.Body, &body) != nil {
-			continue
-		}
-		switch _, known := id.cursors[tagOf(body.Name)]; {
-		case control.Kind == unsubscribeKind:
-			delete(id.cursors, tagOf(body.Name))
-		case control.Kind == subscribeKind && !known && len(id.cursors) < maxChannels:
-			id.cursors[tagOf(body.Name)] = control.Anchor
-		}
+func (s *Server) admits(request *http.Request, received time.Time) bool {
+	if request.Method == http.MethodHead || s.hub.Refusal() != "" {
+		return false
 	}
-	return err
+	// Once past what was committed, the stream cannot take over a change meant for an earlier one with its uid.
+	ctx, cancel := context.WithTimeout(request.Context(), openTimeout)
+	defer cancel()
+	err := s.hub.Sync(ctx, received)
+	if err != nil {
+		metrics.Refusals.WithLabelValues(string(hub.Unavailable)).Inc()
+	}
+	return err == nil
 }
 
 // shed turns a client away with a 200, since any other status ends its reconnecting for good.
 func (s *Server) shed(response http.ResponseWriter, lastID string) {
 	_, _ = response.Write([]byte(retry(time.Second, 5*time.Second)))
 	// The client takes this for an open stream and subscribes; with an id, those subscribes can be recalled.
-	if cursor := s.hub.Cursor(); lastID == "" && cursor.Position > 0 {
-		ping := pingForm.Encode(&log.Message{Cursor: cursor, Payload: emptyObject})
-		_, _ = fmt.Fprintf(response, "%s%s%s~\n\n", ping.Head, ping.Body, ping.Tail)
+	if lastID == "" {
+		ping := pingForm.Encode(&log.Message{Cursor: s.hub.Cursor(), Payload: emptyObject})
+		_, _ = fmt.Fprintf(response, "%s%s%s%s\n\n", ping.Head, ping.Body, ping.Tail, idSuffix(nil, nil, time.Now(), 0))
 	}
 }
 

@@ -4,7 +4,10 @@ package transmit
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"sync"
+	"time"
 
 	"github.com/rs/cors"
 
@@ -18,9 +21,10 @@ import (
 )
 
 const (
-	replicaHeader    = "X-Tidewire-Replica"
-	maxUIDBytes      = 256
-	changesPerSecond = 5000
+	replicaHeader = "X-Tidewire-Replica"
+	maxUIDBytes   = 256
+	// The most entries that a relay writes in a second, for each lane of subscribes and each other lane.
+	subscribesPerSecond, othersPerSecond = 5000, 2000
 )
 
 // Server serves /__transmit/.
@@ -31,19 +35,23 @@ type Server struct {
 	policy  func() *auth.Policy
 	app     *app.Client
 	replica string
-	changes *bus.Lane
+	// Anyone can fill the public lane or that of unsubscribes, and must hold up no other by it.
+	lanes   struct{ private, public, unsubscribes, restarts *bus.Lane }
 	recalls batch.Gatherer[log.Recall, []log.Recalled]
-	// alive bounds the work that outlasts a request, and restarts how much of it there is.
-	alive    context.Context
-	restarts chan struct{}
+	ping    latestPing
+	// alive bounds the work that outlasts a request.
+	alive context.Context
+
+	mu         sync.Mutex
+	restarting map[log.Address]bool
+	failedAt   time.Time
 }
 
 // New serves from the hub, and writes changes to the log.
 func New(alive context.Context, h *hub.Hub, to *log.Log, policy func() *auth.Policy, client *app.Client, replica string) *Server {
-	s := &Server{
-		hub: h, policy: policy, app: client, replica: replica, changes: bus.NewLane(to, changesPerSecond),
-		alive: alive, restarts: make(chan struct{}, 5000),
-	}
+	s := &Server{hub: h, policy: policy, app: client, replica: replica, alive: alive, restarting: map[log.Address]bool{}}
+	s.lanes.private, s.lanes.public = bus.NewLane(to, subscribesPerSecond), bus.NewLane(to, subscribesPerSecond)
+	s.lanes.unsubscribes, s.lanes.restarts = bus.NewLane(to, othersPerSecond), bus.NewLane(to, othersPerSecond)
 	s.recalls = batch.Gatherer[log.Recall, []log.Recalled]{
 		Batch: 1000, Queue: 100_000, Timeout: log.CallTimeout,
 		Run: func(ctx context.Context, requests []log.Recall) ([][]log.Recalled, error) {
@@ -79,10 +87,9 @@ func refuse(response http.ResponseWriter, status int, reason, explanation string
 	http.Error(response, explanation, status)
 }
 
-func requireUID(response http.ResponseWriter, uid string) bool {
+func validateUID(uid string) error {
 	if uid == "" || len(uid) > maxUIDBytes {
-		refuse(response, http.StatusBadRequest, "bad_request", "uid must be 1 to 256 bytes of text")
-		return false
+		return fmt.Errorf("uid must be 1 to %d bytes of text", maxUIDBytes)
 	}
-	return true
+	return nil
 }

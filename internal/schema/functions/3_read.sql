@@ -81,11 +81,12 @@ begin
 end $$;
 
 -- The latest control entries for each address after a position, with the cursor that stood before each.
+-- Only the start of each body is read, so that the size of an answer is not up to clients.
 create or replace function @schema@.controls_for(addresses bytea[], afters bigint[], most integer)
 returns table (n bigint, kind text, body bytea, anchor bigint, anchor_epoch bigint)
 language plpgsql stable @by_index@ as $$
 begin
-  return query select wanted.n, c.kind, c.body, c.anchor,
+  return query select wanted.n, c.kind, substr(c.body, 1, 16), c.anchor,
     coalesce((select a.epoch from @schema@.log a where a.position = c.anchor), 0)
   from unnest(addresses, afters) with ordinality wanted (address, after, n),
   lateral (

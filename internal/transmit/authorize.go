@@ -1,0 +1,64 @@
+package transmit
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/tidewire/tidewire/internal/app"
+	"github.com/tidewire/tidewire/internal/auth"
+	"github.com/tidewire/tidewire/internal/log"
+)
+
+// denial is a final no, as opposed to a failure to find out.
+type denial string
+
+func (d denial) Error() string { return string(d) }
+
+const errClosed denial = "this channel is not open to you"
+
+// authorize decides on a subscribe, with the headers of its request. public says that anyone would have been let in.
+func (s *Server) authorize(ctx context.Context, post posted, from http.Header) (granted grant, public bool, err error) {
+	policy := s.policy()
+	granted = grant{Name: post.Channel}
+	if channel, signed := policy.Verify(post.Channel); signed {
+		granted.Signed = channel
+	}
+	switch invalid := log.ValidateChannel(granted.channel()); {
+	case invalid != nil:
+		err = denial(invalid.Error())
+	case auth.IsInternal(granted.channel()):
+		err = errClosed
+	case granted.Signed != "":
+	case policy.IsPublic(post.Channel):
+		public = true
+	case policy.Auth.Webhook == nil:
+		err = errClosed
+	default:
+		err = s.askApp(ctx, policy.Auth.Webhook.URL, post, from)
+	}
+	return granted, public, err
+}
+
+func (s *Server) askApp(ctx context.Context, url string, post posted, from http.Header) error {
+	header := http.Header{}
+	for _, name := range []string{"Cookie", "Authorization", "X-Xsrf-Token"} {
+		if values := from[name]; values != nil {
+			header[name] = values
+		}
+	}
+	var allowed bool
+	call := app.Call{Name: "webhook", URL: url, Header: header, Body: post, Read: func(status int, _ []byte) error {
+		if status >= http.StatusInternalServerError {
+			return fmt.Errorf("HTTP %d", status)
+		}
+		// A redirect denies too: it is an app's usual way to ask for a login.
+		allowed = status/100 == 2
+		return nil
+	}}
+	err := retrying(ctx, func() error { return s.app.Post(ctx, call) })
+	if err == nil && !allowed {
+		return errClosed
+	}
+	return err
+}

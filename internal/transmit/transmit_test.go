@@ -1,0 +1,116 @@
+package transmit
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/log"
+)
+
+func TestTransmit(t *testing.T) {
+	RegisterFailHandler(Fail)
+	RunSpecs(t, "Transmit")
+}
+
+func format(id eventID) string {
+	groups := map[log.Cursor][]byte{}
+	for name, cursor := range id.cursors {
+		groups[cursor] = append(groups[cursor], name...)
+	}
+	return log.Cursor{Position: id.latest}.String() + string(idSuffix(nil, groups, id.asOf, id.prompts))
+}
+
+var _ = Describe("An event id", func() {
+	It("fits a proxy's header with every channel at a place of its own, and gives up places rather than channels", func() {
+		id := eventID{cursors: map[tag]log.Cursor{}, asOf: time.Now(), latest: math.MaxInt64, prompts: maxPrompts}
+		for i := range maxChannels {
+			id.cursors[tagOf(fmt.Sprint(i))] = log.Cursor{Epoch: -1, Position: math.MaxInt64 - int64(i)}
+		}
+		text := format(id)
+		Expect(len("Last-Event-ID: " + text + "\r\n")).To(BeNumerically("<", 8<<10))
+
+		parsed, ok := parseEventID(text)
+		Expect(ok).To(BeTrue())
+		Expect(parsed.cursors).To(HaveLen(maxChannels))
+		maps.DeleteFunc(parsed.cursors, func(_ tag, cursor log.Cursor) bool { return cursor == nowhere })
+		Expect(parsed.cursors).To(HaveLen(maxGroups))
+		for name, cursor := range parsed.cursors {
+			Expect(cursor).To(Equal(id.cursors[name]))
+		}
+	})
+
+	DescribeTable("is unreadable", func(text string) {
+		_, ok := parseEventID(text)
+		Expect(ok).To(BeFalse())
+	},
+		Entry("when empty", ""),
+		Entry("from another server", "42"),
+		Entry("without its time", "a.1~AAAAAAAA"),
+		Entry("with half a tag", "a.1~AAAA;1"),
+		Entry("with a line break in a tag", "a.1~AAA\nAAAA;1"),
+		Entry("with a bad cursor", "a.x~AAAAAAAA;1"),
+		Entry("with too many channels", "a.1~"+strings.Repeat("AAAAAAAA", maxChannels+1)+";1"),
+	)
+})
+
+// What a client sends comes back in later ids, so it must not be able to break out of one.
+func FuzzParseEventID(f *testing.F) {
+	for _, seed := range []string{"", "0.0~;0", "1z.7~AAAAAAAAbbbbbbbb,2.3~CCCCCCCC;tsk3a1!!", "1.-1~AAAA\nAAA;1", "1.1~;zzzzzzzzzzzzzz"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		id, ok := parseEventID(text)
+		if !ok {
+			return
+		}
+		written := format(id)
+		again, ok := parseEventID(written)
+		if !ok || strings.ContainsAny(written, "\r\n\x00 ") || len(id.cursors) > maxChannels ||
+			len(again.cursors) != len(id.cursors) || again.latest != id.latest || !again.asOf.Equal(id.asOf) || again.prompts != id.prompts {
+			t.Fatalf("%q was read as %v, written as %q and read again as %v", text, id, written, again)
+		}
+		for name, cursor := range again.cursors {
+			if cursor != id.cursors[name] && cursor != nowhere {
+				t.Fatalf("%q moved %s to %v", text, name, cursor)
+			}
+		}
+	})
+}
+
+// A name that is accepted must cross the bus unchanged, and stay text in an event.
+func FuzzParsePost(f *testing.F) {
+	for _, seed := range []string{
+		`{"uid":"1f0e","channel":"chat/1"}`, `{"uid":"u","channel":"a\n\ndata: \"\\\u2028<"}`, "{\"uid\":\"u\",\"channel\":\"\xff\"}",
+		`{"uid":1,"channel":[]}`, `null`, `{"uid":"u","channel":"c"} {}`,
+	} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		post, err := parsePost(body)
+		if err != nil {
+			return
+		}
+		if post.UID == "" || len(post.UID) > maxUIDBytes || len(post.Channel) > maxNameBytes {
+			t.Fatalf("accepted %q", body)
+		}
+		heard, ok := heardChange(subscribeEntry(log.Address{}, grant{Name: post.Channel}), nowhere)
+		if !ok || heard.granted.channel() != post.Channel || heard.tag != tagOf(post.Channel) {
+			t.Fatalf("%q crossed the bus as %v", post.Channel, heard)
+		}
+		frame := formFor(post.Channel).Encode(&log.Message{Payload: []byte("[\r\n]")})
+		line, rest, _ := strings.Cut(fmt.Sprintf("%s%s%s", frame.Head, frame.Body, frame.Tail), "\n")
+		var event struct{ Channel string }
+		err = json.Unmarshal([]byte(strings.TrimPrefix(line, "data: ")), &event)
+		if err != nil || event.Channel != post.Channel || rest != "id: 0.0" || strings.Contains(line, "\r") {
+			t.Fatalf("%q gave the event %q", post.Channel, line)
+		}
+	})
+}
