@@ -9,7 +9,7 @@
 #   gateway-api  HTTPRoute's CRD, to check the sample against
 #   prometheus   Prometheus and promtool, to check the alerts and the dashboard
 #   lint         golangci-lint and ShellCheck
-#   npm          the JavaScript clients and examples, into their own node_modules
+#   npm          the JavaScript clients and examples, into their own node_modules, and the Node.js that AdonisJS needs
 #   demo         the demo page's JavaScript, likewise
 #   browser      Chromium, system-wide
 #   peers        nginx, PgBouncer, Action Cable and Puma, system-wide
@@ -98,7 +98,10 @@ group() {
     ;;
   prometheus) once "$TOOLS/$1" "$1" unpack_debs "$TOOLS/$1" "$1" ;; # conda-forge's has no promtool
   lint) conda "$1" golangci-lint=2.12.2 shellcheck=0.11.0 ;;
-  npm) npm_packages "$ROOT"/{test/clients,examples/*} ;;
+  npm)
+    conda nodejs nodejs=24.16.0
+    npm_packages "$ROOT"/{test/clients,examples/*}
+    ;;
   demo) npm_packages "$ROOT/hack/demo" ;;
   browser) system chromium command -v chromium ;;
   peers)
