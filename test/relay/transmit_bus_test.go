@@ -1,0 +1,181 @@
+package relay_test
+
+import (
+	"encoding/hex"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/test/support/npm"
+	"github.com/tidewire/tidewire/test/support/relay"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+var _ = Describe("Transmit's bus", func() {
+	var (
+		db   *database
+		a, b *relay.Relay
+	)
+	BeforeEach(func() {
+		db = newDatabase()
+		relays := startRelays(2, db, relay.Options{Config: allPublic})
+		a, b = relays[0], relays[1]
+	})
+
+	It("delivers what is published as a subscribe returns, and nothing published after an unsubscribe, 1,000 times", func() {
+		const clients, rounds = 20, 50
+		node := startNode()
+		transmitEach(clients, func(i int) {
+			gate, channel := transmitGateTo(b.URL), fmt.Sprint("room/", i)
+			client := transmitClient(node, npm.Options{URL: gate.URL(), PostURL: a.URL})
+			for round := 1; round <= rounds+1; round++ {
+				subscription := must(client.Subscribe(soon(), channel))
+				insert(db.Pool, channel, strconv.Itoa(round))
+				Expect(subscription.Next(soon())).To(Equal(strconv.Itoa(round)))
+				if round <= rounds {
+					Expect(subscription.Unsubscribe(soon())).To(Succeed())
+					insert(db.Pool, channel, `"too late"`)
+				}
+			}
+			Expect(gate.Payloads(channel)).To(Equal(transmitNumbers(1, rounds+1)))
+			Expect(client.EventNames()).To(Equal([]string{"connected"}))
+		})
+	})
+
+	It("lets the last acknowledged change win, through any replica, with the holder or another one slow", func() {
+		way := startProxy(db.Addr)
+		slow := startRelay(connect(db.At(way.Addr)), relay.Options{Config: allPublic})
+		way.Delay(15 * time.Millisecond)
+		relays, node := []*relay.Relay{a, b, slow}, startNode()
+
+		transmitEach(6, func(i int) {
+			random := rand.New(rand.NewPCG(uint64(GinkgoRandomSeed()), uint64(i)))
+			gate := transmitGateTo(relays[i%3].URL)
+			client := transmitClient(node, npm.Options{URL: gate.URL()})
+			channels := []string{fmt.Sprint("left/", i), fmt.Sprint("right/", i)}
+			held, owed := map[string]*npm.Subscription{}, map[string][]string{}
+			for step := range 50 {
+				channel := channels[random.IntN(2)]
+				Expect(client.PostTo(soon(), relays[random.IntN(3)].URL)).To(Succeed())
+				if held[channel] == nil {
+					held[channel] = must(client.Subscribe(soon(), channel))
+				} else {
+					Expect(held[channel].Unsubscribe(soon())).To(Succeed())
+					held[channel] = nil
+				}
+				for _, probed := range channels[:random.IntN(3)] {
+					if insert(db.Pool, probed, strconv.Itoa(step)); held[probed] != nil {
+						owed[probed] = append(owed[probed], strconv.Itoa(step))
+					}
+				}
+			}
+			end := must(client.Subscribe(soon(), fmt.Sprint("end/", i)))
+			insert(db.Pool, fmt.Sprint("end/", i), "0")
+			must(end.Next(soon()))
+			for _, channel := range channels {
+				Expect(gate.Payloads(channel)).To(Equal(owed[channel]))
+			}
+		})
+	})
+
+	It("gives one row to both kinds of client, with line breaks and odd names kept as text", func() {
+		const channel = "caf\u00e9 \"1\"\n\ndata: x"
+		node := startNode()
+		sse := must(transmitClient(node, npm.Options{URL: a.URL}).Subscribe(soon(), channel))
+		socket := must(must(node.Open(soon(), npm.Options{Kind: npm.ActionCable, URL: b.URL})).Subscribe(soon(), wire.Public(channel)))
+		insert(db.Pool, channel, "{\r\n\n\"text\": \"one\\n\\nid: 7\u2028\"\r}\n")
+		for _, subscription := range []*npm.Subscription{sse, socket} {
+			Expect(subscription.Next(soon())).To(MatchJSON(`{"text":"one\n\nid: 7\u2028"}`))
+		}
+	})
+
+	It("leaves out the excluded uids on every replica, live and in a replay", func() {
+		node, gate := startNode(), transmitGateTo(b.URL)
+		var uids []string
+		var chats []*npm.Subscription
+		for _, url := range []string{a.URL, gate.URL(), b.URL} {
+			client := transmitClient(node, npm.Options{URL: url, PostURL: a.URL})
+			uids, chats = append(uids, client.UID), append(chats, must(client.Subscribe(soon(), "chat")))
+		}
+		for n := 1; n <= 3; n += 2 {
+			db.exec(`select tidewire.publish('chat', to_json($1::int), exclude => $2), tidewire.publish('chat', to_json($1::int + 1))`, n, uids[:2])
+			Eventually(chats[1].Messages).Should(ContainElement(strconv.Itoa(n + 1)))
+			gate.Cut()
+		}
+		Eventually(chats[0].Messages).Should(Equal([]string{"2", "4"}))
+		Expect(chats[1].Messages()).To(Equal([]string{"2", "4"}))
+		Eventually(chats[2].Messages).Should(Equal(transmitNumbers(1, 4)))
+	})
+
+	DescribeTable("keeps two streams with one uid apart", func(sameRelay bool) {
+		node, holder := startNode(), map[bool]*relay.Relay{true: a, false: b}[sameRelay]
+		older := transmitClient(node, npm.Options{URL: a.URL})
+		must(older.Subscribe(soon(), "secret"))
+		gate := transmitGateTo(holder.URL)
+		newer := transmitClient(node, npm.Options{URL: gate.URL(), PostURL: a.URL, UID: older.UID})
+		before := must(newer.Subscribe(soon(), "before"))
+
+		Expect(older.Close(soon())).To(Succeed())
+		Eventually(func() int { return must(a.Status()).Connections + must(b.Status()).Connections }).Should(Equal(1))
+		after := must(newer.Subscribe(soon(), "after"))
+		for _, channel := range []string{"secret", "before", "after"} {
+			insert(db.Pool, channel, "1")
+		}
+		Expect(before.Next(soon())).To(Equal("1"))
+		Expect(after.Next(soon())).To(Equal("1"))
+		Expect(gate.Sent()).NotTo(ContainSubstring("secret"))
+		Expect(newer.EventNames()).To(Equal([]string{"connected"}))
+	}, Entry("on one relay", true), Entry("on two", false))
+
+	It("closes the stream that an unknown kind is addressed to, which starts again, and skips any other", func() {
+		node := startNode()
+		addressed, bystander := transmitClient(node, npm.Options{URL: b.URL}), transmitClient(node, npm.Options{URL: b.URL})
+		chats := []*npm.Subscription{must(addressed.Subscribe(soon(), "chat")), must(bystander.Subscribe(soon(), "chat"))}
+		for i, uid := range []string{"nobody's", addressed.UID} {
+			address := log.ConnectionAddress(uid)
+			db.exec(`select tidewire.append_controls(array['from_the_future'], array[$1::bytea], array['{"channel":"chat"}'::bytea])`, address[:])
+			transmitCount(db, "chat", i+1, i+1)
+		}
+		Eventually(addressed.EventNames).Should(Equal([]string{"connected", "disconnected", "connected"}))
+		transmitCount(db, "chat", 3, 3)
+		for _, chat := range chats {
+			Eventually(chat.Messages).Should(Equal(transmitNumbers(1, 3)))
+		}
+		Expect(bystander.EventNames()).To(Equal([]string{"connected"}))
+	})
+
+	It("shows no uid or control entry to a client, and keeps no uid in a log, a report or the database", func() {
+		app := startTransmitApp(func(call transmitCall) int { return must(strconv.Atoi(call.Channel)) })
+		asking := startRelay(db, relay.Options{Config: app.Config()})
+		gate := transmitGateTo(b.URL)
+		client := transmitClient(startNode(), npm.Options{URL: gate.URL(), PostURL: asking.URL})
+		Expect(must(client.Subscribe(soon(), "200")).Unsubscribe(soon())).To(Succeed())
+		news := must(client.Subscribe(soon(), "news/1"))
+		Expect(transmitRefusal(client, "403")).To(Equal("400"))
+		Expect(transmitRefusal(client, "500")).To(Equal("503"))
+		response, answer := transmitRequest(http.MethodPost, a.URL+"/__transmit/subscribe", `{"uid":"`+client.UID+`"`)
+		Expect(response.StatusCode).To(Equal(http.StatusBadRequest))
+		db.exec(`select tidewire.publish('news/1', '1', exclude => array[$1]), tidewire.publish('news/1', '2')`, client.UID)
+		Expect(news.Next(soon())).To(Equal("2"))
+
+		for line := range strings.Lines(gate.Sent()) {
+			Expect(line).To(MatchRegexp(`^(:ok|id: \S+|data: \{"channel":("\$\$transmit/ping","payload":\{\}|"news/1","payload":2)\}|)\n$`))
+		}
+		stored := scalar[string](db.Pool, `select (select string_agg(l::text, '') from tidewire.log l) ||
+			(select string_agg(e::text, '') from tidewire.exclusions e)`)
+		Expect(asking.Logs()).To(ContainSubstring("HTTP 500"))
+		seen := []string{gate.Sent(), answer, stored}
+		for _, r := range []*relay.Relay{a, b, asking} {
+			seen = append(seen, r.Logs(), must(r.Metrics()), must(r.Admin("/status")))
+			Expect(r.Logs()).NotTo(ContainSubstring("news/1"))
+		}
+		Expect(seen).NotTo(ContainElement(Or(ContainSubstring(client.UID), ContainSubstring(hex.EncodeToString([]byte(client.UID))))))
+	})
+})

@@ -1,0 +1,131 @@
+package relay_test
+
+import (
+	"context"
+	"crypto/rand"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/test/support/npm"
+	"github.com/tidewire/tidewire/test/support/relay"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+var _ = Describe("Transmit under strain", func() {
+	var db *database
+	BeforeEach(func() { db = newDatabase() })
+
+	DescribeTable("sheds with 200, a jittered retry and a close, so the real client keeps trying and loses nothing", func(unfit func() *relay.Relay) {
+		shedding, healthy := unfit(), startRelay(db, relay.Options{Config: allPublic})
+		waits := map[time.Duration]bool{}
+		for range 5 {
+			stream := openStream(shedding.URL, wire.Options{})
+			Eventually(stream.Events).Should(BeClosed())
+			Expect(stream.Retry()).To(BeNumerically("~", 3*time.Second, 2*time.Second))
+			waits[stream.Retry()] = true
+		}
+		Expect(len(waits)).To(BeNumerically(">", 1))
+
+		// The real client subscribes only while it has a stream, so its first one is held open.
+		var attempts atomic.Int64
+		subscribed := make(chan struct{})
+		gate := (&transmitGate{Route: func(*http.Request) string {
+			return map[bool]string{true: shedding.URL, false: healthy.URL}[attempts.Add(1) <= 10]
+		}}).start()
+		front := transmitServe(func(response http.ResponseWriter, request *http.Request) {
+			gate.forward(response, request)
+			_ = http.NewResponseController(response).Flush()
+			<-subscribed
+		})
+		chat := must(transmitClient(startNode(), npm.Options{URL: front.URL, PostURL: healthy.URL}).Subscribe(soon(), "chat"))
+		transmitCount(db, "chat", 1, 3)
+		close(subscribed)
+		Eventually(chat.Messages).Should(Equal(transmitNumbers(1, 3)))
+		Expect(attempts.Load()).To(BeNumerically(">", 10))
+	},
+		Entry("when full", func() *relay.Relay {
+			r := startRelay(db, relay.Options{Config: allPublic + "limits: {connections: 1}"})
+			openStream(r.URL, wire.Options{})
+			return r
+		}),
+		Entry("before it has reached the database", func() *relay.Relay {
+			way := startProxy(db.Addr)
+			way.Refuse()
+			return launchRelay(relay.Options{DatabaseURL: db.At(way.Addr).URL(), Config: allPublic})
+		}),
+	)
+
+	It("completes a subscribe although its relay has lost its connections to the database", func() {
+		way := startProxy(db.Addr)
+		r := startRelay(connect(db.At(way.Addr)), relay.Options{Config: allPublic})
+		client := transmitClient(startNode(), npm.Options{URL: r.URL})
+		for _, channel := range []string{"one", "two", "three"} {
+			subscription := must(client.Subscribe(soon(), channel))
+			insert(db.Pool, channel, "1")
+			Expect(subscription.Next(soon())).To(Equal("1"))
+			way.Cut()
+		}
+	})
+
+	It("bounds what a flood of anonymous POSTs stores, expires it, and serves real clients through it", func() {
+		app := startTransmitApp(func(transmitCall) int { return http.StatusOK })
+		r := startRelay(db, relay.Options{Config: app.Config()})
+		node, gate := startNode(), transmitGateTo(r.URL)
+		news := must(transmitClient(node, npm.Options{URL: gate.URL(), PostURL: r.URL}).Subscribe(soon(), "news/today"))
+		transmitCount(db, "news/today", 1, 1)
+		must(news.Next(soon()))
+
+		// JSON makes six bytes of each <, so few requests fill the lane.
+		heavy, began := "news/"+strings.Repeat("<", 1000), time.Now()
+		flooding, stop := context.WithTimeout(context.Background(), patience)
+		defer stop()
+		var refused atomic.Int64
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			transmitEach(1000, func(int) {
+				for flooding.Err() == nil {
+					if status, _ := wire.Post(soon(), r.URL, "subscribe", heavy, wire.Options{UID: rand.Text()}); status != http.StatusNoContent {
+						if status == http.StatusTooManyRequests {
+							refused.Add(1)
+						}
+						time.Sleep(time.Second)
+					}
+				}
+			})
+		}()
+		// A slow machine would not outrun the lane, so the log is held until the lane is full.
+		holder := db.begin()
+		must(holder.Exec(soon(), `lock table tidewire.log in share mode`))
+		Eventually(refused.Load).ShouldNot(BeZero())
+		Expect(holder.Rollback(soon())).To(Succeed())
+
+		gate.Cut()
+		transmitCount(db, "news/today", 2, 5)
+		private := must(transmitClient(node, npm.Options{URL: r.URL}).Subscribe(soon(), "private"))
+		insert(db.Pool, "private", "1")
+		Expect(private.Next(soon())).To(Equal("1"))
+		Expect(private.Unsubscribe(soon())).To(Succeed())
+		stop()
+		<-ended
+		Eventually(news.Messages).Should(Equal(transmitNumbers(1, 5)))
+
+		stored := scalar[float64](db.Pool, `select sum(1 + length(body) / 256) from tidewire.log where kind = 'subscribe'`)
+		Expect(stored).To(BeNumerically("<=", 5000*(2+time.Since(began).Seconds())))
+		Expect(transmitControls(db)).To(BeNumerically(">", 100))
+		db.exec(`update tidewire.log set appended_at = appended_at - $1::interval`, log.ControlRetention)
+		Eventually(transmitControls).WithArguments(db).Should(BeNumerically("<", 10))
+		Expect(scalar[int](db.Pool, `select count(*) from solid_cable_messages`)).To(Equal(6))
+
+		gate.Cut()
+		transmitCount(db, "news/today", 6, 6)
+		Eventually(news.Messages).Should(Equal(transmitNumbers(1, 6)))
+		Expect(gate.Payloads(transmitGap)).To(BeEmpty())
+	})
+})

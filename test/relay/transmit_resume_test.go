@@ -1,0 +1,283 @@
+package relay_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/test/support/npm"
+	"github.com/tidewire/tidewire/test/support/relay"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+var _ = Describe("Transmit's resume", func() {
+	const key = "the-stream-key"
+	var (
+		db     *database
+		app    *transmitApp
+		denied atomic.Value
+		a, b   *relay.Relay
+	)
+	// cutAfter gives a new client one message on the first channel, and returns what it would come back with.
+	cutAfter := func(channels ...string) wire.Options {
+		stream := openStream(a.URL, wire.Options{}, channels...)
+		defer stream.Close()
+		transmitCount(db, channels[0], 0, 0)
+		return wire.Options{UID: stream.UID, LastEventID: next(stream.Events).ID}
+	}
+	subscribe := func(stream *wire.Stream, channel string) {
+		GinkgoHelper()
+		Expect(stream.Subscribe(soon(), a.URL, channel)).To(Equal(http.StatusNoContent))
+	}
+	gapIn := func(channel, reason string) string {
+		return fmt.Sprintf(`%s {"channel":%s,"reason":%q}`, transmitGap, channel, reason)
+	}
+
+	BeforeEach(func() {
+		db = newDatabase()
+		denied.Store("")
+		app = startTransmitApp(func(call transmitCall) int { return map[bool]int{true: 403, false: 200}[call.Channel == denied.Load()] })
+		relays := startRelays(2, db, relay.Options{Config: app.Config(), Env: map[string]string{config.StreamKeyVar: key}})
+		a, b = relays[0], relays[1]
+	})
+
+	It("gives the real client every message once and in order, wherever its streams are cut", func() {
+		const rounds, each = 12, 15
+		node := startNode()
+		transmitEach(3, func(i int) {
+			var mu sync.Mutex
+			random := rand.New(rand.NewPCG(uint64(GinkgoRandomSeed()), uint64(i)))
+			below := func(n int) int {
+				mu.Lock()
+				defer mu.Unlock()
+				return random.IntN(n)
+			}
+			// The POSTs come late and in any order, so many cuts fall before or between them.
+			posts := (&transmitGate{Route: func(*http.Request) string {
+				time.Sleep(time.Duration(below(40)) * time.Millisecond)
+				return []string{a.URL, b.URL}[below(2)]
+			}}).start()
+			var cutting atomic.Bool
+			gate := (&transmitGate{Route: posts.Route, Allowance: func() int {
+				return map[bool]int{true: 1 + below(1<<(7+below(8)))}[cutting.Load()]
+			}}).start()
+			client := transmitClient(node, npm.Options{URL: gate.URL(), PostURL: posts.URL()})
+
+			type follower struct {
+				*npm.Subscription
+				channel string
+				first   int
+			}
+			var followers []follower
+			channels := []string{fmt.Sprint("news/", i), fmt.Sprint("news/", i, "/more"), fmt.Sprint("private/", i)}
+			names := []string{channels[0], channels[1], wire.Sign(key, channels[0]), channels[2]}
+			for round := range rounds {
+				// Channels join one by one, the first of them under a second name too.
+				if n := round / 2; round%2 == 0 && n < len(names) {
+					channel := []string{channels[0], channels[1], channels[0], channels[2]}[n]
+					followers = append(followers, follower{must(client.Subscribe(soon(), names[n])), channel, round*each + 1})
+				}
+				db.exec(`select tidewire.publish(channel, to_json(n)) from (
+					select n, channel from generate_series($2::int + 1, $2::int + $3::int) n, unnest($1::text[]) channel order by n) ordered`,
+					channels, round*each, each)
+				if round == 0 {
+					must(followers[0].Next(soon()))
+					cutting.Store(true)
+					gate.Cut()
+				}
+				time.Sleep(time.Duration(below(150)) * time.Millisecond)
+			}
+			for _, f := range followers {
+				Eventually(func() int { return len(f.Messages()) }).Should(BeNumerically(">", rounds*each-f.first), f.channel)
+			}
+			cutting.Store(false)
+			for _, f := range followers {
+				transmitCount(db, f.channel, 0, 0)
+				Eventually(f.Messages).Should(ContainElement("0"))
+				Expect(f.Messages()[:rounds*each-f.first+2]).To(Equal(append(transmitNumbers(f.first, rounds*each), "0")))
+			}
+			Expect(strings.Count(gate.Sent(), ":ok")).To(BeNumerically(">", 4))
+			Expect(gate.Sent()).NotTo(ContainSubstring(transmitGap))
+		})
+	})
+
+	It("replays each channel when it is asked for, and keeps the others' places through more cuts", func() {
+		back := cutAfter("one", "two", "three")
+		for _, channel := range []string{"three", "two", "one"} {
+			transmitCount(db, channel, 1, 4)
+		}
+		stream := openStream(b.URL, back, "one")
+		Expect(transmitTake(stream, 4)).To(HaveExactElements("one 1", "one 2", "one 3", "one 4"))
+		subscribe(stream, "two")
+		Expect(transmitTake(stream, 1)).To(ConsistOf("two 1"))
+		back.LastEventID = next(stream.Events).ID
+		stream.Close()
+
+		transmitCount(db, "one", 5, 5)
+		stream = openStream(a.URL, back, "two")
+		Expect(transmitTake(stream, 2)).To(HaveExactElements("two 3", "two 4"))
+		subscribe(stream, "one")
+		Expect(transmitTake(stream, 1)).To(ConsistOf("one 5"))
+		subscribe(stream, "three")
+		Expect(transmitTake(stream, 4)).To(HaveExactElements("three 1", "three 2", "three 3", "three 4"))
+	})
+
+	It("replays nothing of a channel that the client did not have, or had left", func() {
+		back := cutAfter("kept", "left")
+		Expect(wire.Post(soon(), a.URL, "unsubscribe", "left", back)).To(Equal(http.StatusNoContent))
+		for _, channel := range []string{"new", "left", "kept"} {
+			transmitCount(db, channel, 1, 1)
+		}
+		stream := openStream(b.URL, back, "new", "left", "kept")
+		Expect(transmitTake(stream, 1)).To(ConsistOf("kept 1"))
+		transmitCount(db, "new", 2, 2)
+		transmitCount(db, "left", 2, 2)
+		Expect(transmitTake(stream, 2)).To(HaveExactElements("new 2", "left 2"))
+	})
+
+	It("replays from a subscribe that was acknowledged but never reached an id", func() {
+		back := cutAfter("old")
+		transmitCount(db, "late", 0, 0)
+		Expect(wire.Post(soon(), a.URL, "subscribe", "late", back)).To(Equal(http.StatusNoContent))
+		transmitCount(db, "late", 1, 2)
+		Expect(transmitTake(openStream(b.URL, back, "late"), 2)).To(HaveExactElements("late 1", "late 2"))
+	})
+
+	It("misses no change that commits while the stream is recalling the earlier ones", func() {
+		back := cutAfter("old", "left")
+		db.exec(`alter function tidewire.controls_for rename to at_once;
+			create function tidewire.controls_for(bytea[], bigint[], integer)
+			returns table (n bigint, kind text, body bytea, anchor bigint, anchor_epoch bigint) language plpgsql as $$
+			begin
+				return query select * from tidewire.at_once($1, $2, $3);
+				perform pg_advisory_xact_lock(7);
+			end $$`)
+		delay := db.begin()
+		must(delay.Exec(soon(), `select pg_advisory_xact_lock(7)`))
+		stream := openStream(b.URL, back)
+		Eventually(func() int {
+			return scalar[int](db.Pool, `select count(*) from pg_stat_activity where datname = current_database() and query like '%controls_for(%' and wait_event = 'advisory'`)
+		}).Should(Equal(1))
+		subscribe(stream, "left")
+		Expect(stream.Unsubscribe(soon(), a.URL, "left")).To(Equal(http.StatusNoContent))
+		subscribe(stream, "late")
+		transmitCount(db, "left", 1, 1)
+		transmitCount(db, "late", 1, 1)
+		// A stream opens only once its relay has followed all that came before.
+		openStream(b.URL, wire.Options{})
+		Expect(stream.LastEventID()).To(Equal(back.LastEventID))
+
+		Expect(delay.Rollback(soon())).To(Succeed())
+		transmitCount(db, "left", 2, 2)
+		transmitCount(db, "late", 2, 2)
+		Expect(transmitTake(stream, 2)).To(HaveExactElements("late 1", "late 2"))
+	})
+
+	It("resumes between the two events of a channel that the stream has under two names", func() {
+		names := []string{"news/1", wire.Sign(key, "news/1")}
+		back := cutAfter(names...)
+		stream := openStream(b.URL, back, names...)
+		Expect(transmitTake(stream, 1)).To(ConsistOf(HaveSuffix(" 0")))
+		transmitCount(db, "news/1", 1, 1)
+		Expect(transmitTake(stream, 2)).To(ConsistOf(names[0]+" 1", names[1]+" 1"))
+	})
+
+	DescribeTable("reports a gap for such a subscribe when it cannot be recalled", func(forget func(back *wire.Options)) {
+		back := cutAfter("old")
+		Expect(wire.Post(soon(), a.URL, "subscribe", "late", back)).To(Equal(http.StatusNoContent))
+		transmitCount(db, "late", 1, 1)
+		transmitCount(db, "old", 1, 1)
+		forget(&back)
+		stream := openStream(b.URL, back, "old")
+		Expect(transmitTake(stream, 1)).To(ConsistOf("old 1"))
+		subscribe(stream, "late")
+		transmitCount(db, "late", 2, 2)
+		Expect(transmitTake(stream, 2)).To(HaveExactElements(gapIn(`"late"`, "history_lost"), "late 2"))
+	},
+		Entry("because the client was away for longer than control entries last", func(back *wire.Options) {
+			places, _, _ := strings.Cut(back.LastEventID, ";")
+			back.LastEventID = places + ";" + strconv.FormatInt(time.Now().Add(-3*time.Minute).Unix(), 36)
+			db.exec(`delete from tidewire.log where kind is not null`)
+		}),
+		Entry("because too many changes followed it", func(back *wire.Options) {
+			transmitEach(16, func(int) {
+				for range 16 {
+					Expect(wire.Post(soon(), a.URL, "unsubscribe", "other", *back)).To(Equal(http.StatusNoContent))
+				}
+			})
+		}),
+	)
+
+	It("authorizes every channel again, so an id alone gives nothing", func() {
+		back := cutAfter("news/1", "private")
+		denied.Store("private")
+		transmitCount(db, "private", 1, 1)
+		transmitCount(db, "news/1", 1, 1)
+		stream := openStream(b.URL, back)
+		Expect(stream.Subscribe(soon(), b.URL, "private")).To(Equal(http.StatusBadRequest))
+		subscribe(stream, "news/1")
+		transmitCount(db, "private", 2, 2)
+		transmitCount(db, "news/1", 2, 2)
+		Expect(transmitTake(stream, 2)).To(HaveExactElements("news/1 1", "news/1 2"))
+		Expect(app.Calls()).To(HaveLen(2))
+	})
+
+	It("has the real client ask again for a channel whose POST went to a dead relay", func() {
+		gate := transmitGateTo(b.URL)
+		client := transmitClient(startNode(), npm.Options{URL: gate.URL(), PostURL: a.URL})
+		chat := must(client.Subscribe(soon(), "chat"))
+		Expect(a.Close()).To(Succeed())
+		gate.Cut()
+		Eventually(chat.EventNames).Should(ContainElement("failed"))
+		transmitCount(db, "chat", 1, 3)
+		Expect(client.PostTo(soon(), b.URL)).To(Succeed())
+		Eventually(chat.Messages).Should(Equal(transmitNumbers(1, 3)))
+		Expect(gate.Payloads(transmitGap)).To(BeEmpty())
+	})
+
+	It("stops asking for a channel after two prompts, says so, and leaves the stream open", func() {
+		back := cutAfter("kept", "dropped")
+		back.LastEventID += "!!"
+		stream := openStream(b.URL, back, "kept")
+		Expect(transmitTake(stream, 1)).To(ConsistOf(gapIn("null", "not_resubscribed")))
+		transmitCount(db, "kept", 1, 1)
+		Expect(transmitTake(stream, 1)).To(ConsistOf("kept 1"))
+		Expect(stream.Pings()).To(BeNumerically(">", 4))
+	})
+
+	It("reports a gap for an id that it cannot read, and goes on live", func() {
+		transmitCount(db, "chat", 1, 1)
+		stream := openStream(b.URL, wire.Options{LastEventID: "41"}, "chat")
+		transmitCount(db, "chat", 2, 2)
+		Expect(transmitTake(stream, 2)).To(HaveExactElements(gapIn("null", "history_lost"), "chat 2"))
+	})
+
+	DescribeTable("reports a gap once for history that it cannot give, and goes on live", func(settings string, lose func()) {
+		back := cutAfter("chat")
+		transmitCount(db, "chat", 1, 20)
+		r := startRelay(db, relay.Options{Config: allPublic + settings})
+		lose()
+		stream := openStream(r.URL, back, "chat")
+		gap := next(stream.Events)
+		Expect(gap.Channel + " " + string(gap.Payload)).To(Equal(gapIn(`"chat"`, "history_lost")))
+		stream.Close()
+		transmitCount(db, "chat", 21, 21)
+		back.LastEventID = gap.ID
+		Expect(transmitTake(openStream(r.URL, back, "chat"), 1)).To(ConsistOf("chat 21"))
+	},
+		Entry("past limits.replayMessages", "limits: {replayMessages: 10}", func() {}),
+		Entry("past retention", "", func() {
+			db.exec(`update tidewire.log set appended_at = appended_at - interval '2 days'`)
+			Eventually(func() int { return scalar[int](db.Pool, `select count(*) from solid_cable_messages`) }).Should(BeZero())
+		}),
+	)
+})
