@@ -77,8 +77,8 @@ var _ = Describe("The console", func() {
 		By("telling this relay's figures from the cluster's")
 		Eventually(texts("#connections dd")).Should(HaveExactElements("3", "1"))
 		Expect(texts("#connections dt")()).To(HaveExactElements("Whole cluster", "This relay"))
-		Expect(texts("#replicas td:nth-child(5)")()).To(HaveExactElements("1", "2"))
-		Expect(texts("#health")()).To(HaveExactElements("Delivering"))
+		Eventually(texts("#replicas td:nth-child(5)")).Should(HaveExactElements("1", "2"))
+		Eventually(texts("#health")).Should(HaveExactElements("Delivering"))
 
 		By("charting deliveries as they happen")
 		Eventually(func() (any, error) {

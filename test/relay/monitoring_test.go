@@ -2,6 +2,7 @@ package relay_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -94,7 +95,7 @@ scrape_configs:
 			}
 		}
 		if err := json.NewDecoder(response.Body).Decode(&answer); err != nil || answer.Error != "" {
-			return nil, fmt.Errorf("%s: %s %v", query, answer.Error, err)
+			return nil, errors.Join(err, errors.New(answer.Error))
 		}
 		for _, series := range answer.Data.Result {
 			found = append(found, series.Metric)
@@ -120,13 +121,17 @@ var _ = Describe("Monitoring", func() {
 		chart := monitoringChart("monitoring.podMonitor=true", "monitoring.alerts=true", "monitoring.dashboard=true")
 		ask := monitoringScrape(startRelay(newDatabase(), relay.Options{}), chart["PodMonitor"])
 		fillIn := strings.NewReplacer("$namespace", "shop", "$realtimecluster", "chat", "$__rate_interval", "1m").Replace
-		Eventually(ask).WithArguments(`rate(tidewire_deliveries_total[1m])`).WithPolling(200 * time.Millisecond).ShouldNot(BeEmpty())
 
 		// Grouping by a label that does not exist is no error, so each must be seen in the answer.
 		check := func(query string, labels []string) {
 			GinkgoHelper()
-			found := must(ask(fillIn(query)))
-			Expect(found).NotTo(BeEmpty(), query)
+			var found []map[string]string
+			// A scrape that times out hides every series until the next.
+			Eventually(func() ([]map[string]string, error) {
+				var err error
+				found, err = ask(fillIn(query))
+				return found, err
+			}).WithPolling(200*time.Millisecond).ShouldNot(BeEmpty(), query)
 			for _, grouping := range monitoringMatches(`by \(([^)]+)\)`, query) {
 				labels = append(labels, strings.Split(strings.TrimSuffix(grouping, ", le"), ", ")...)
 			}
