@@ -24,10 +24,10 @@ type Guest struct {
 	// Owner is told of an eviction, with no lock held, and must let go of the memory.
 	Owner interface{ Evict() }
 
-	place   *list.Element
-	since   time.Time
-	bytes   int
-	evicted bool
+	place              *list.Element
+	since              time.Time
+	bytes              int
+	sheltered, evicted bool
 }
 
 // New makes a lobby that holds capacity bytes.
@@ -53,6 +53,14 @@ func (l *Lobby) Leave(guest *Guest) {
 	l.resize(guest, 0)
 }
 
+// Shelter keeps a guest from eviction, or sends it to the back of the queue again. What it holds still counts.
+func (l *Lobby) Shelter(guest *Guest, sheltered bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	guest.sheltered = sheltered
+	l.resize(guest, guest.bytes)
+}
+
 // Busy reports whether work that can wait should, so that the rest of the room is left for those inside.
 func (l *Lobby) Busy() bool {
 	l.mu.Lock()
@@ -73,17 +81,17 @@ func (l *Lobby) busyMark() int { return l.capacity() / 4 * 3 }
 func (l *Lobby) resize(guest *Guest, bytes int) {
 	l.bytes += bytes - guest.bytes
 	guest.bytes = bytes
-	switch {
-	case bytes > 0 && guest.place == nil:
+	switch queued := bytes > 0 && !guest.sheltered; {
+	case queued && guest.place == nil:
 		guest.place, guest.since = l.guests.PushBack(guest), time.Now()
-	case bytes == 0 && guest.place != nil:
+	case !queued && guest.place != nil:
 		l.guests.Remove(guest.place)
 		guest.place = nil
 	}
 }
 
 func (l *Lobby) evict(downTo int, grace time.Duration) (evicted []*Guest) {
-	for l.bytes > downTo {
+	for l.bytes > downTo && l.guests.Len() > 0 {
 		oldest := l.guests.Front().Value.(*Guest)
 		if time.Since(oldest.since) < grace {
 			break

@@ -48,6 +48,17 @@ var _ = Describe("A lobby", func() {
 		Expect([]int{regular.evictions, staller.evictions}).To(Equal([]int{0, 1}))
 	})
 
+	It("counts a sheltered guest but evicts it only after the shelter ends", func() {
+		sheltered := enter(80)
+		room.Shelter(&sheltered.Guest, true)
+		room.MakeRoom(0)
+		Expect(enter(30).evictions).To(Equal(1))
+		Expect(sheltered.evictions).To(BeZero())
+		room.Shelter(&sheltered.Guest, false)
+		Expect(enter(30).evictions).To(BeZero())
+		Expect(sheltered.evictions).To(Equal(1))
+	})
+
 	It("makes room only at the cost of those past their grace", func() {
 		first, second := enter(40), enter(40)
 		room.MakeRoom(time.Hour)

@@ -23,9 +23,9 @@ const (
 
 // Budget bounds the backlogs of all outboxes, each and together.
 type Budget struct {
-	settings func() *config.Settings
-	bytes    atomic.Int64
-	crowded  atomic.Bool
+	settings           func() *config.Settings
+	bytes              atomic.Int64
+	crowded, enforcing atomic.Bool
 
 	mu      sync.Mutex
 	blocked map[*Outbox]struct{}
@@ -47,9 +47,11 @@ func (b *Budget) SetCrowded(crowded bool) { b.crowded.Store(crowded) }
 
 // Enforce cuts off the slowest readers until the rest fit, with room to spare so that it is seldom needed.
 func (b *Budget) Enforce() {
-	if b.Bytes() <= b.total() {
+	// One at a time: a farewell may send, and so come back here.
+	if b.Bytes() <= b.total() || b.enforcing.Swap(true) {
 		return
 	}
+	defer b.enforcing.Store(false)
 	for _, slow := range b.slowestFirst() {
 		if b.Bytes() <= b.total()/8*7 {
 			return

@@ -3,6 +3,8 @@ package relay
 import (
 	"bufio"
 	"bytes"
+	"context"
+	"io"
 	"net"
 	"net/http"
 	"sync/atomic"
@@ -19,6 +21,8 @@ const (
 	readAhead = 4096
 	// visitorGrace is how long a connection is safe from being closed to let another in.
 	visitorGrace = time.Second
+	// ordinaryVisitor is more than a browser's request costs, cookies included.
+	ordinaryVisitor = 64 << 10
 )
 
 // gate bounds the memory of connections that are still plain HTTP, which the hub does not count.
@@ -27,15 +31,28 @@ type gate struct {
 	lobby *lobby.Lobby
 }
 
+type visitorKey struct{}
+
 // serveGated is server.Serve with a gate.
 func serveGated(server *http.Server, listener net.Listener, visitors *lobby.Lobby) error {
 	routes := server.Handler
 	server.Handler = http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
+		v := request.Context().Value(visitorKey{}).(*visitor)
+		defer visitors.Shelter(&v.guest, false)
+		if request.Body == http.NoBody {
+			v.arrived()
+		} else {
+			request = request.WithContext(request.Context())
+			request.Body = arrivingBody{request.Body, v}
+		}
 		if request.Method == http.MethodGet {
 			response = bareHijacker{response}
 		}
 		routes.ServeHTTP(response, request)
 	})
+	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
+		return context.WithValue(ctx, visitorKey{}, conn)
+	}
 	server.ConnState = func(conn net.Conn, state http.ConnState) { conn.(*visitor).enter(state) }
 	return server.Serve(gate{listener, visitors})
 }
@@ -85,6 +102,27 @@ func (v *visitor) Read(into []byte) (int, error) {
 
 func headCost(head []byte) int {
 	return costPerByte*len(head) + costPerLine*bytes.Count(head, []byte("\n"))
+}
+
+// arrived shelters a whole request, which now waits for the relay and not for its client. In a crowd
+// behind a slow app, the oldest is the next to be answered.
+func (v *visitor) arrived() {
+	if held, _ := v.lobby.Charge(&v.guest, 0); held <= ordinaryVisitor {
+		v.lobby.Shelter(&v.guest, true)
+	}
+}
+
+type arrivingBody struct {
+	io.ReadCloser
+	from *visitor
+}
+
+func (b arrivingBody) Read(into []byte) (int, error) {
+	n, err := b.ReadCloser.Read(into)
+	if err == io.EOF {
+		b.from.arrived()
+	}
+	return n, err
 }
 
 func (v *visitor) Evict() {

@@ -6,7 +6,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
+	"time"
 
 	"github.com/gobwas/ws"
 	"github.com/gobwas/ws/wsutil"
@@ -190,6 +192,24 @@ var _ = Describe("Limits", func() {
 		first.Close()
 		Eventually(r.Status).Should(HaveField("Connections", 1))
 		subscribeCable(r.URL, wire.Options{})
+	})
+
+	It("has a crowd of requests wait its turn for a slow app, and cuts none short", func() {
+		app := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(200 * time.Millisecond) }))
+		DeferCleanup(app.Close)
+		// There is room for about 200 requests, which is two seconds' work.
+		r := startRelay(db, relay.Options{
+			Config: "auth: {webhook: {url: '" + app.URL + "'}}\nlimits: {appCalls: 20}", Env: map[string]string{"GOMEMLIMIT": "48MiB"},
+		})
+		const body = `{"uid":"u","channel":"chat"}`
+		var crowd []net.Conn
+		for range 400 {
+			crowd = append(crowd, limitsTCP(r, fmt.Sprintf(
+				"POST /__transmit/subscribe HTTP/1.1\r\nHost: relay\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", len(body), body)))
+		}
+		for _, conn := range crowd {
+			Expect(http.ReadResponse(bufio.NewReader(conn), nil)).To(HaveHTTPStatus(http.StatusNoContent))
+		}
 	})
 
 	It("refuses large headers and bodies", func() {

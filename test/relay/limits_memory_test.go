@@ -1,0 +1,323 @@
+package relay_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gobwas/ws"
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tidewire/tidewire/test/support/ledger"
+	"github.com/tidewire/tidewire/test/support/relay"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+const limitsMemory = 256 << 20
+
+// limitsCgroup makes a memory cgroup below this process's own. That takes root and cgroup v1; otherwise it returns "".
+func limitsCgroup() string {
+	own := regexp.MustCompile(`(?m)^\d+:memory:(.*)$`).FindSubmatch(must(os.ReadFile("/proc/self/cgroup")))
+	if own == nil {
+		return ""
+	}
+	dir, err := os.MkdirTemp(filepath.Join("/sys/fs/cgroup/memory", string(own[1])), "tidewire-")
+	if err != nil {
+		return ""
+	}
+	DeferCleanup(os.Remove, dir)
+	Expect(os.WriteFile(filepath.Join(dir, "memory.limit_in_bytes"), fmt.Append(nil, limitsMemory), 0)).To(Succeed())
+	return dir
+}
+
+// limitsConfinedRelay runs the optimized build, since the race detector multiplies memory.
+func limitsConfinedRelay(db *database) *relay.Relay {
+	GinkgoHelper()
+	building, cancel := context.WithTimeout(context.Background(), 5*patience)
+	defer cancel()
+	binary := must(relay.Build(building, relay.Optimized))
+	options := against(db, relay.Options{Config: allPublic, Profiling: true})
+	if cgroup := limitsCgroup(); cgroup == "" {
+		AddReportEntry("no cgroup could be made: peak RSS alone shows the limit")
+		options.Env = map[string]string{"GOMEMLIMIT": fmt.Sprint(limitsMemory / 4 * 3)}
+	} else {
+		script := filepath.Join(GinkgoT().TempDir(), "tidewire")
+		Expect(os.WriteFile(script, []byte("#!/bin/sh\necho 0 >\"$CGROUP/cgroup.procs\" && exec \"$RELAY\" \"$@\"\n"), 0o700)).To(Succeed())
+		options.Env, binary = map[string]string{"CGROUP": cgroup, "RELAY": string(binary)}, relay.Binary(script)
+	}
+	r := must(binary.Serve(soon(), options))
+	DeferCleanup(r.Close)
+	Expect(r.WaitReady(soon())).To(Succeed())
+	Expect(r.Metric("go_gc_gomemlimit_bytes")).To(BeEquivalentTo(limitsMemory / 4 * 3))
+	return r
+}
+
+func limitsPeakRSS(r *relay.Relay) uint64 {
+	GinkgoHelper()
+	Expect(r.Exited()).NotTo(BeClosed(), "the relay died")
+	return must(must(procfs.NewProc(r.PID())).NewStatus()).VmHWM
+}
+
+// limitsMob is many bad clients. Being refused or cut off is what they should expect, so they ignore errors.
+type limitsMob struct {
+	relay *relay.Relay
+	mu    sync.Mutex
+	conns []net.Conn
+}
+
+func (m *limitsMob) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+	if err == nil {
+		conn.(*net.TCPConn).SetLinger(0)
+		conn.SetWriteDeadline(time.Now().Add(patience))
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.conns = append(m.conns, conn)
+	}
+	return conn, err
+}
+
+func (m *limitsMob) each(count int, act func(n int)) {
+	var group errgroup.Group
+	group.SetLimit(50)
+	for n := range count {
+		group.Go(func() error { act(n); return nil })
+	}
+	group.Wait()
+}
+
+// sockets opens WebSockets that send data, and then stay without reading.
+func (m *limitsMob) sockets(count int, data []byte) {
+	m.each(count, func(int) {
+		if socket, err := wire.DialSocket(soon(), m.relay.URL, wire.Options{Dial: m.dial}); err == nil {
+			socket.Write(data)
+		}
+	})
+}
+
+// requests opens all its connections before it sends on any.
+func (m *limitsMob) requests(count int, data string) {
+	conns := make([]net.Conn, count)
+	m.each(count, func(n int) { conns[n], _ = m.dial(soon(), "tcp", m.relay.Addr) })
+	m.each(count, func(n int) {
+		if conns[n] != nil {
+			io.WriteString(conns[n], data)
+		}
+	})
+}
+
+func (m *limitsMob) leave() {
+	for _, conn := range m.conns {
+		conn.Close()
+	}
+	m.conns = nil
+}
+
+// limitsSubscribes is the frames of count subscribes with long identifiers.
+func limitsSubscribes(stream string, count, padding int) (frames []byte) {
+	for n := range count {
+		command := fmt.Appendf(nil, `{"command":"subscribe","identifier":%q}`, limitsPadded(stream, n, padding))
+		frames = append(frames, limitsFrame(ws.NewTextFrame(command))...)
+	}
+	return frames
+}
+
+// Ordered keeps the two from building at the same time.
+var _ = Describe("A relay limited to 256 MiB", Ordered, ContinueOnFailure, func() {
+	var (
+		db *database
+		r  *relay.Relay
+	)
+	BeforeEach(func() {
+		db = newDatabase()
+		r = limitsConfinedRelay(db)
+	})
+	JustAfterEach(func() {
+		AddReportEntry("peak RSS in MiB", limitsPeakRSS(r)>>20)
+		Expect(limitsPeakRSS(r)).To(BeNumerically("<", limitsMemory))
+	})
+
+	It("serves its good clients without loss while others do their worst", func() {
+		var books []*ledger.Ledger
+		var good []*wire.Subscriber
+		for n := range 12 {
+			book, protocol := &ledger.Ledger{}, []wire.Protocol{wire.Plain, wire.Extended, wire.Transmit}[n%3]
+			channel := wire.Public("chat")
+			if protocol == wire.Transmit {
+				channel = "chat"
+			}
+			books, good = append(books, book), append(good, startSubscriber(wire.Subscription{
+				Protocol: protocol, URL: r.URL, Channels: []string{channel},
+				OnMessage: func(_ string, payload []byte) { book.RecordPayload(payload) },
+			}))
+		}
+		var sent int
+		var publisher sync.WaitGroup
+		publishing, stop := context.WithCancel(context.Background())
+		defer publisher.Wait()
+		defer stop()
+		publisher.Go(func() {
+			defer GinkgoRecover()
+			for ; publishing.Err() == nil; time.Sleep(20 * time.Millisecond) {
+				sent++
+				insert(db.Pool, "chat", ledger.Payload(sent, 500))
+			}
+		})
+
+		mob := &limitsMob{relay: r}
+		defer mob.leave()
+		burst := func(channel string, count, size int) {
+			db.exec("select tidewire.publish($1, $2) from generate_series(1, $3)", channel, ledger.Payload(1, size), count)
+		}
+		// A newcomer's subscribes queue up, as those of a page with many streams do.
+		expectRoomForNewcomer := func() {
+			GinkgoHelper()
+			cable := subscribeCable(r.URL, wire.Options{})
+			defer cable.Close()
+			must(cable.Write(limitsSubscribes("welcome", 200, 200)))
+			for range 200 {
+				Expect(next(cable.Frames).Type).To(Equal("confirm_subscription"))
+			}
+		}
+		largest := limitsFrame(ws.NewTextFrame(bytes.Repeat([]byte(" "), 128<<10)))
+		var halfHead strings.Builder
+		for halfHead.WriteString("GET /cable HTTP/1.1\r\n"); halfHead.Len() < 30<<10; {
+			fmt.Fprintf(&halfHead, "%x:\r\n", halfHead.Len())
+		}
+
+		By("oversized, malformed and flooding input")
+		mob.sockets(50, limitsFrame(ws.NewTextFrame(make([]byte, 1<<20))))
+		mob.sockets(50, []byte("\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff"))
+		mob.sockets(50, bytes.Repeat(limitsFrame(ws.NewPingFrame(make([]byte, 125))), 3000))
+		mob.requests(50, "\x16\x03\x01 is not HTTP\r\n\r\n")
+		By("frames and heads that never end")
+		mob.sockets(2500, largest[:len(largest)-1])
+		mob.requests(1500, halfHead.String())
+		expectRoomForNewcomer()
+
+		By("replies and messages that are never read")
+		mob.sockets(40, limitsSubscribes("chat", 60, 120<<10))
+		mob.sockets(200, limitsSubscribes("firehose", 1, 0))
+		burst("firehose", 50, 1<<20)
+		By("a burst to one client's thousand long identifiers")
+		Eventually(r.Status).Should(HaveField("Subscriptions", len(good)))
+		hoard := limitsSubscribes("hoard", 1000, 4000)
+		hoarder := limitsSocket(r)
+		hoarder.SetDeadline(time.Now().Add(patience))
+		var reader sync.WaitGroup
+		reader.Go(func() { io.Copy(io.Discard, hoarder.Conn) })
+		for part := range 10 {
+			must(hoarder.Write(hoard[len(hoard)*part/10 : len(hoard)*(part+1)/10]))
+			Eventually(r.Status).Should(HaveField("Subscriptions", BeNumerically(">=", len(good)+part*100+90)))
+		}
+		burst("hoard", 200, 0)
+		expectRoomForNewcomer()
+		hoarder.Close()
+		reader.Wait()
+		mob.leave()
+
+		By("subscriptions until memory is short, and then all the rest again")
+		hoard = limitsSubscribes("hoard", 100, 4000)
+		admission := func() error {
+			socket, err := wire.DialSocket(soon(), r.URL, wire.Options{})
+			if err == nil {
+				socket.Close()
+			}
+			return err
+		}
+		Eventually(func() error {
+			mob.sockets(10, hoard)
+			return admission()
+		}).Should(Equal(wire.StatusError(http.StatusServiceUnavailable)))
+		mob.each(len(mob.conns), func(n int) { mob.conns[n].Write(largest[:len(largest)-1]) })
+		mob.requests(1000, halfHead.String())
+		burst("hoard", 20, 0)
+		stop()
+		publisher.Wait()
+		sent++
+		insert(db.Pool, "chat", ledger.Payload(sent, 500))
+		Eventually(ledger.Sum).WithArguments(books, sent).Should(BeZero())
+		Expect(good).To(HaveEach(HaveField("Reconnects()", BeEmpty())))
+
+		By("taking clients again once they have gone")
+		mob.leave()
+		Eventually(r.Status).Should(And(HaveField("Connections", len(good)), HaveField("BacklogBytes", BeZero())))
+		Eventually(admission).Should(Succeed())
+	})
+
+	It("has its heap and goroutines back after 100,000 connections", func() {
+		// visit ends in one of the ways that connections do. Resets leave no port waiting.
+		visit := func(n int64) error {
+			conn, err := net.Dial("tcp", r.Addr)
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			conn.(*net.TCPConn).SetLinger(0)
+			conn.SetDeadline(time.Now().Add(patience))
+			request := "GET /cable HTTP/1.1\r\nHost: relay\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n" +
+				"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n"
+			awaited := "welcome"
+			switch n % 10 {
+			case 0:
+				request, awaited = fmt.Sprintf("GET /__transmit/events?uid=%d HTTP/1.1\r\nHost: relay\r\n\r\n", n), ":ok"
+			case 1:
+				request, awaited = request+string(limitsFrame(ws.NewCloseFrame(nil))), "\x88\x02"
+			case 2:
+				request, awaited = request+"\x81\x00", "\x03\xea"
+			case 3:
+				request += "\x81\xfe\xff\xffmask{"
+			case 4, 5, 6:
+				request, awaited = request+string(limitsSubscribes(fmt.Sprint("room/", n), 1, 0)), "confirm_subscription"
+			}
+			_, err = io.WriteString(conn, request)
+			for received, size := make([]byte, 2048), 0; err == nil && !bytes.Contains(received[:size], []byte(awaited)); {
+				var more int
+				more, err = conn.Read(received[size:])
+				size += more
+			}
+			return err
+		}
+		churn := func(count int64) {
+			var visits atomic.Int64
+			var group errgroup.Group
+			for range 200 {
+				group.Go(func() (err error) {
+					for n := visits.Add(1); n <= count && err == nil; n = visits.Add(1) {
+						err = visit(n)
+					}
+					return err
+				})
+			}
+			Expect(group.Wait()).To(Succeed())
+			Eventually(r.Status).Should(And(HaveField("Connections", 0), HaveField("Subscriptions", 0)))
+		}
+		goroutines := func() (float64, error) { return r.Metric("go_goroutines") }
+		heap := func() (float64, error) {
+			// Pools take two collections to empty.
+			must(r.Admin("/debug/pprof/heap?gc=1"))
+			must(r.Admin("/debug/pprof/heap?gc=1"))
+			return r.Metric("go_memstats_heap_alloc_bytes")
+		}
+
+		goroutinesBefore, heapBefore := must(goroutines()), must(heap())
+		churn(100_000)
+		// The margins are for database connections and for what the runtime keeps: about 20 bytes a connection.
+		Eventually(goroutines).Should(BeNumerically("<=", goroutinesBefore+5))
+		Eventually(heap).WithPolling(time.Second).Should(BeNumerically("<", heapBefore+2<<20))
+		AddReportEntry("heap and goroutines", fmt.Sprintf("%.0f and %.0f, then %.0f and %.0f", heapBefore, goroutinesBefore, must(heap()), must(goroutines())))
+	})
+})
