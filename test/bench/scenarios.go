@@ -57,7 +57,7 @@ func (o options) withTargets() []scenario {
 		cases:   beside(fanOut{over: webSocket, subscribers: many, rate: 10, bytes: 2000}.run, bareLoop, centrifugoMemory),
 		targets: []report.Target{atMost(cpuPerDelivery, 1.25, bareLoop)},
 	}, {
-		name: "capacity", title: titled("Most deliveries with p99 under 250 ms, %s subscribers", some), charted: true,
+		name: "capacity", title: titled("Capacity at p99 < 250 ms: %s subscribers", some), charted: true,
 		cases:   beside(capacity(some), peers...),
 		targets: []report.Target{atLeast(deliveryRate, 2, peers...)},
 	}, {

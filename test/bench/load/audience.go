@@ -99,7 +99,7 @@ func (a *Audience) read() {
 			m := &a.members[event.Pad]
 			if n, err := unix.Read(int(event.Fd), buffer); n > 0 {
 				a.take(m, buffer[:n])
-			} else if err != unix.EAGAIN { //nolint:errorlint // A bare errno.
+			} else if err != unix.EAGAIN {
 				a.hangUp(m)
 			}
 		}
