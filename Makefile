@@ -24,7 +24,7 @@ test: go ## Run every test that needs no cluster; ARGS go to Ginkgo
 test-e2e: go ## Run the tests that need a cluster; ARGS go to Ginkgo
 	@hack/e2e.sh $(GINKGO) $(ARGS)
 
-bench: go ## Measure fan-out; ARGS go to test/bench
+bench: go ## Run the benchmark; ARGS go to test/bench, such as -list or -h
 	@hack/tools.sh postgres-18
 	go run ./test/bench $(ARGS)
 
