@@ -25,6 +25,7 @@ func (h *Hub) followTo(ctx context.Context, head log.Cursor) error {
 	if h.own.Position == 0 {
 		return log.ErrNotInLog
 	}
+	p.bursting = p.bursting || head.Position-h.own.Position >= burstEntries
 	for behind := h.own != head; behind; behind = h.own.Position < head.Position {
 		var entries []log.Entry
 		if err := p.call(ctx, func(ctx context.Context) (err error) {
@@ -38,8 +39,11 @@ func (h *Hub) followTo(ctx context.Context, head log.Cursor) error {
 			if err := h.load(ctx, entries, loaded); err != nil {
 				return err
 			}
+			step := entries
 			h.Do(func(t *Turn) { entries = t.dispatch(entries, loaded) })
-			if h.own.Position < head.Position {
+			if p.bursting {
+				h.Do(func(t *Turn) { t.leaveBehind(step[:len(step)-len(entries)]) })
+			} else if h.own.Position < head.Position {
 				h.budget.Pace(ctx)
 			}
 		}

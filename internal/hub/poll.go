@@ -27,10 +27,12 @@ type poller struct {
 	log     *log.Log
 	checked bool
 	timeout time.Duration
-	wake    chan struct{}
-	waiters atomic.Int64
-	problem atomic.Pointer[status.Problem]
-	last    atomic.Pointer[completion]
+	// bursting lasts from a huge transaction's first page until a poll is complete.
+	bursting bool
+	wake     chan struct{}
+	waiters  atomic.Int64
+	problem  atomic.Pointer[status.Problem]
+	last     atomic.Pointer[completion]
 }
 
 // completion is a poll that left the hub with everything committed before it began.
@@ -158,7 +160,7 @@ func (p *poller) call(ctx context.Context, query func(context.Context) error) er
 }
 
 func (p *poller) succeed(began time.Time) {
-	p.timeout = firstTimeout
+	p.timeout, p.bursting = firstTimeout, false
 	previous := p.last.Swap(&completion{began: began, real: true, next: make(chan struct{})})
 	if p.problem.Swap(nil) != nil || !previous.real {
 		slog.Info("following the log")

@@ -21,7 +21,7 @@ type Receiver interface {
 	Deliver(*Turn, *log.Message, *outbox.Frame)
 	// HistoryLost says that the history asked for cannot be given whole. The subscription goes on from a cursor.
 	HistoryLost(t *Turn, from log.Cursor)
-	// CaughtUp is called once, when every later message will be live.
+	// CaughtUp is called when later messages will be live.
 	CaughtUp(*Turn)
 }
 
@@ -106,17 +106,25 @@ func (t *Turn) goLive(subscription *Subscription, form Form) {
 	subscription.receiver.CaughtUp(t)
 }
 
+func (t *Turn) leaveGroup(subscription *Subscription) {
+	c, g := subscription.channel, subscription.group
+	subscription.group = nil
+	if g.subscriptions.remove(subscription); len(g.subscriptions) == 0 {
+		c.groups.remove(g)
+		delete(t.hub.groups, groupKey{c, g.form})
+	}
+}
+
 // Unsubscribe ends a subscription; its receiver is not called again. It must not be called from Deliver.
 func (t *Turn) Unsubscribe(subscription *Subscription) {
 	h, c := t.hub, subscription.channel
 	if c == nil {
 		return
 	}
-	if g := subscription.group; g == nil {
+	if subscription.Live() {
+		t.leaveGroup(subscription)
+	} else {
 		t.endReplay(subscription)
-	} else if g.subscriptions.remove(subscription); len(g.subscriptions) == 0 {
-		c.groups.remove(g)
-		delete(h.groups, groupKey{c, g.form})
 	}
 	subscription.channel = nil
 	subscription.conn.subscriptions = without(subscription.conn.subscriptions, subscription)

@@ -21,7 +21,8 @@ var ErrNotInLog = errors.New("the cursor is no longer part of the log")
 // CallTimeout bounds a call that a client is waiting for.
 const CallTimeout = 10 * time.Second
 
-const advanceBatch = 10_000
+// AdvanceBatch is the most rows that one advance appends.
+const AdvanceBatch = 10_000
 
 // Log is one installation, reached through one pool.
 type Log struct {
@@ -52,7 +53,7 @@ func (l *Log) Reconnect() { l.db.Pool().Reset() }
 // Advance appends rows that have become visible and returns the head. With more, it stopped at a full batch.
 func (l *Log) Advance(ctx context.Context, lateCommitWindow time.Duration) (head Cursor, more bool, err error) {
 	err = l.db.Transact(ctx, l.sql(`select * from tidewire.advance($1, $2)`),
-		[]any{lateCommitWindow, advanceBatch}, &head.Position, &head.Epoch, &more)
+		[]any{lateCommitWindow, AdvanceBatch}, &head.Position, &head.Epoch, &more)
 	return head, more, err
 }
 

@@ -66,10 +66,19 @@ func (b *Budget) Pace(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for _, slow := range b.slowestFirst() {
-		if (slow.bytes > b.perConnection()/2 || !b.Spare()) && slow.stalled == 0 {
+		if b.farBehind(slow.bytes) && slow.stalled == 0 {
 			_ = slow.outbox.Drained(ctx)
 		}
 	}
+}
+
+func (b *Budget) farBehind(backlog int) bool { return backlog > b.perConnection()/2 || !b.Spare() }
+
+// FarBehind reports whether the reader will soon be cut off if frames keep coming.
+func (o *Outbox) FarBehind() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.backlog != nil && o.budget.farBehind(o.backlog.bytes)
 }
 
 type slowReader struct {

@@ -2,6 +2,7 @@ package relay_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"strings"
 	"time"
@@ -76,6 +77,45 @@ var _ = logOnEachSetup("Payloads", func(setup *logSetup) {
 		Expect(next(returning.Frames).Type).To(Equal("confirm_subscription"))
 		Expect(string(next(returning.Frames).Message)).To(Equal(`"good"`))
 	})
+})
+
+var _ = It("A huge transaction reaches readers that are too slow for it at their own pace, and the others meanwhile", func() {
+	const rows = 25_000
+	db := logInstall(emptyDatabase())
+	r := startRelay(db, relay.Options{Config: allPublic})
+	asleep, wake := context.WithCancel(context.Background())
+	var books []*ledger.Ledger
+	var subscribers []*wire.Subscriber
+	// The last has its connection cut while it is behind, and resumes.
+	network := startProxy(r.Addr)
+	for i, subscription := range []wire.Subscription{
+		{Protocol: wire.Plain, URL: r.URL, Channels: []string{wire.Public("chat")}},
+		{Protocol: wire.Transmit, URL: r.URL, Channels: []string{"chat", "other"}},
+		{Protocol: wire.Transmit, URL: network.URL, Channels: []string{"chat", "other"}, RetryDelay: 50 * time.Millisecond},
+	} {
+		book := &ledger.Ledger{}
+		subscription.OnMessage = func(channel string, payload []byte) {
+			if <-asleep.Done(); channel != "other" {
+				book.RecordPayload(payload)
+			} else if i == 2 && book.Received() < rows {
+				network.Cut()
+			}
+		}
+		books, subscribers = append(books, book), append(subscribers, startSubscriber(subscription))
+	}
+	DeferCleanup(wake)
+	other := logSubscribe(wire.Plain, r.URL, "other")
+
+	db.exec(`select tidewire.publish(case when n > $1 then 'other' else 'chat' end, jsonb_build_object('n', n, 'pad', repeat('x', 800))::json)
+		from generate_series(1, $1::integer + 1) n`, rows)
+	Eventually(other.Payloads).Should(HaveLen(1))
+	Expect(must(r.Status()).BacklogBytes).To(BeNumerically("<", 24<<20))
+	wake()
+	Eventually(ledger.Sum).WithArguments(books, rows).Should(BeZero())
+	scalar[int64](db.Pool, `select tidewire.publish('chat', $1)`, ledger.Payload(rows+1, 0))
+	Eventually(ledger.Sum).WithArguments(books, rows+1).Should(BeZero())
+	Expect([]int{len(subscribers[0].Reconnects()), len(subscribers[1].Reconnects())}).To(HaveEach(BeZero()))
+	Expect(subscribers[2].Reconnects()).NotTo(BeEmpty())
 })
 
 var _ = It("A million-row transaction reaches a subscriber that keeps reading, under default limits, in bounded memory", func() {
