@@ -125,10 +125,13 @@ var _ = Describe("Migrations", func() {
 		Entry("upgraded, with a null hash", postgres.SolidCableUpgraded, `updated_at) values ('chat', '1', now(), now())`),
 	)
 
-	It("create the table that Solid Cable would", func() {
+	It("create the table that Solid Cable would, given the right to create", func() {
+		owner := emptyDatabase()
+		migrator := connect(must(owner.CreateRole(soon())))
+		owner.exec(fmt.Sprintf(`grant create on database %s to %s; grant create on schema public to %[2]s`, owner.Name, migrator.User))
 		theirs := emptyDatabase()
 		theirs.exec(postgres.SolidCable4)
-		Expect(logShape(logInstall(emptyDatabase()))).To(Equal(logShape(theirs)))
+		Expect(logShape(logInstall(migrator))).To(Equal(logShape(theirs)))
 	})
 
 	DescribeTable("refuse, and install nothing", func(table string, reason status.Reason, advice string) {

@@ -1,6 +1,8 @@
 package relay_test
 
 import (
+	"regexp"
+	"strings"
 	"syscall"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -72,6 +74,23 @@ var _ = logOnEachSetup("New messages flow, stale cursors are refused and no chan
 		witnesses.read(db)
 		witnesses.survive(func() *database {
 			Expect(direct.Restore(soon(), dump)).To(Succeed())
+			return db
+		})
+	})
+
+	It("after a dump is restored step by step, under the eyes of a relay", func() {
+		direct := db.At(setup.server.Addr)
+		// psql's guards come in pairs, which the split would part.
+		dump := regexp.MustCompile(`(?m)^\\(un)?restrict .*`).ReplaceAllString(must(direct.Dump(soon())), "")
+		witnesses.read(db)
+		half := strings.Index(dump, "COPY tidewire.log ")
+		witnesses.survive(func() *database {
+			Expect(direct.Restore(soon(), dump[:half])).To(Succeed())
+			r := launchRelay(against(db, relay.Options{}))
+			Eventually(r.Logs).Should(ContainSubstring("wait for the restore to finish"))
+			Expect(db.Exec(soon(), `select tidewire.append_controls('{whisper}', '{room}', '{body}')`)).NotTo(Succeed())
+			Expect(direct.Restore(soon(), dump[half:])).To(Succeed())
+			Expect(r.WaitReady(soon())).To(Succeed())
 			return db
 		})
 	})

@@ -16,6 +16,19 @@ begin
   perform pg_advisory_xact_lock('@schema@.log'::regclass::oid::integer, 1);
 end $$;
 
+-- A restore adds a table's primary key after its rows. Anything written before then could collide with them.
+create or replace function @schema@.require_restored(tables regclass[]) returns void
+language plpgsql as $$
+declare
+  unfinished regclass := (
+    select t from unnest(tables) t where not exists (select from pg_index where indrelid = t and indisprimary offset 0) limit 1);
+begin
+  if unfinished is not null then
+    raise sqlstate 'TW001' using message = format(
+      'table %s has no primary key: wait for the restore to finish, or add one', unfinished);
+  end if;
+end $$;
+
 create or replace function @schema@.commit_durably() returns void
 language plpgsql as $$
 begin
@@ -42,6 +55,7 @@ create or replace function @schema@.append_controls(kinds text[], addresses byte
 language plpgsql @by_index@ as $$
 begin
   perform @schema@.lock_log();
+  perform @schema@.require_restored(array['@schema@.log'::regclass]);
   insert into @schema@.log (position, epoch, appended_at, anchor, kind, address, body)
   select a.head + c.n, a.epoch, a.appended_at, a.anchor, c.kind, c.address, c.body
   from @schema@.begin_append() a, unnest(kinds, addresses, bodies) with ordinality c (kind, address, body, n);

@@ -66,6 +66,8 @@ declare
   -- With no publisher open, no hole below the sequence can be filled, and the table need not be read.
   settled bigint := case when exists (select from @schema@.publishers(sequence)) then 0 else drawn end;
 begin
+  perform @schema@.require_restored(
+    array[@messages_name@, '@schema@.log', '@schema@.origin', '@schema@.checkpoints']::regclass[]);
   select coalesce(max(id), settled), coalesce(range_agg(int8range(previous + 1, id)) filter (where id > previous + 1), '{}')
   into point.high, point.gaps
   from (select id::bigint, lag(id::bigint, 1, settled) over (order by id) previous from @messages@ where id > settled) ids;
