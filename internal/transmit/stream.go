@@ -144,7 +144,9 @@ func (c *channel) HistoryLost(t *hub.Turn, from log.Cursor) {
 	c.stream.reportGap(t, &c.Name, historyLost)
 }
 
-func (c *channel) FellBehind(t *hub.Turn) { c.live, c.cursor, c.stream.suffix = false, t.Cursor(), nil }
+func (c *channel) FellBehind(t *hub.Turn) {
+	c.inStep, c.cursor, c.stream.suffix = false, t.Cursor(), nil
+}
 
 func (c *channel) CaughtUp(t *hub.Turn) {
 	c.inStep, c.cursor, c.stream.suffix = !c.twin, t.Cursor(), nil
