@@ -161,6 +161,8 @@ var _ = Describe("tidewire doctor", func() {
 			exitsWith(status.MessagesTableMissing), says("ok", "schema", ""), says("FIX", "table", "is gone")),
 		Entry("row-level security", "alter table solid_cable_messages enable row level security, force row level security", "",
 			exitsWith(status.MessagesTableUnsupported), says("FIX", "table", "BYPASSRLS")),
+		Entry("a cached sequence", "alter sequence solid_cable_messages_id_seq cache 20", "",
+			exitsWith(status.MessagesTableUnsupported), says("FIX", "sequence", "CACHE 1"), says("ok", "server", "a primary")),
 		Entry("ids that have run out", "alter table solid_cable_messages alter id type integer; select setval('solid_cable_messages_id_seq', 2147483647)", "",
 			exitsWith(status.MessagesTableUnsupported), says("FIX", "sequence", "run out")),
 		Entry("ids that will run out", "alter table solid_cable_messages alter id type integer; select setval('solid_cable_messages_id_seq', 2000000000)", "",
