@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gobwas/ws"
+	"golang.org/x/time/rate"
 
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/hub"
@@ -21,6 +22,9 @@ const (
 	// yieldTimeout bounds how long a connection goes unread, since until then a hang-up goes unnoticed too.
 	yieldTimeout = 10 * time.Second
 
+	// The stock client repeats each unanswered subscribe twice a second, so a repeat counts for less.
+	repeatsPerCommand = 16
+
 	tryAgainLater ws.StatusCode = 1013
 )
 
@@ -32,9 +36,10 @@ var (
 	errNoRoom   = &websocket.CloseError{Code: tryAgainLater, Cause: "the relay has no room for more unfinished commands"}
 )
 
-// commandBurst lets a page subscribe to all its streams at once.
-func commandBurst(limits config.Limits) int {
-	return max(2*limits.Subscriptions, limits.CommandsPerSecond)
+// newCommandLimiter counts in repeats. Its burst lets a page subscribe to all its streams at once.
+func newCommandLimiter(limits config.Limits) *rate.Limiter {
+	burst := max(2*limits.Subscriptions, limits.CommandsPerSecond)
+	return rate.NewLimiter(rate.Limit(repeatsPerCommand*limits.CommandsPerSecond), repeatsPerCommand*burst)
 }
 
 // await is all that an idle connection runs. It is a fresh goroutine each time, so that its stack stays the smallest there is.
@@ -68,10 +73,15 @@ func (c *session) readMessage() error {
 	if err != nil {
 		return err
 	}
-	if !c.commands.Allow() {
+	received, cost := time.Now(), repeatsPerCommand
+	next, ok := c.parse(message, received)
+	if !ok && next.command == "subscribe" && len(message) <= maxIdentifierBytes {
+		cost = 1
+	}
+	if !c.commands.AllowN(received, cost) {
 		return errTooFast
 	}
-	if next, ok := c.parse(message, time.Now()); ok {
+	if ok {
 		next.bytes = len(message) + jobOverhead
 		c.reading -= next.bytes
 		c.enqueue(next)

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/gobwas/ws"
-	"golang.org/x/time/rate"
 
 	"github.com/tidewire/tidewire/internal/app"
 	"github.com/tidewire/tidewire/internal/auth"
@@ -114,7 +113,7 @@ func (s *Server) open(socket *net.TCPConn, early []byte, request *http.Request, 
 	c := &session{
 		server: s, socket: socket, input: websocket.NewInput(socket, early),
 		extended: offered.protocol == extendedProtocol, stock: offered.stock, lineage: lineage,
-		commands: *rate.NewLimiter(rate.Limit(policy.Limits.CommandsPerSecond), commandBurst(policy.Limits)),
+		commands: *newCommandLimiter(policy.Limits),
 	}
 	c.guest.Owner = c
 	if policy.Rails != nil && policy.Rails.RPCURL != "" {

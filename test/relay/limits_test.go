@@ -150,11 +150,17 @@ var _ = Describe("Limits", func() {
 		Expect(accessVerdict(cable, wire.Public("third"))).To(Equal("confirm_subscription"))
 	})
 
-	It("lets a page make all its 1000 subscriptions at once", func() {
-		cable := subscribeCable(with("").URL, wire.Options{})
-		for n := range 1000 {
-			Expect(cable.Subscribe(limitsPadded(fmt.Sprint("room/", n), n, 200))).To(Succeed())
+	It("lets a page make all its 1000 subscriptions at once, and repeat them while it waits as the stock client does", func() {
+		link := startProxy(db.Addr)
+		r := startRelay(db, relay.Options{Config: allPublic, DatabaseURL: db.At(link.Addr).URL()})
+		cable := subscribeCable(r.URL, wire.Options{})
+		link.BlackHole()
+		for n := range 6000 {
+			Expect(cable.Subscribe(limitsPadded(fmt.Sprint("room/", n%1000), n%1000, 200))).To(Succeed())
 		}
+		Expect(cable.Send(wire.Command{Command: "ping"})).To(Succeed())
+		Expect(next(cable.Frames).Type).To(Equal("pong"))
+		Expect(link.Restore()).To(Succeed())
 		for range 1000 {
 			Expect(next(cable.Frames).Type).To(Equal("confirm_subscription"))
 		}
