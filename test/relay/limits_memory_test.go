@@ -182,6 +182,13 @@ var _ = Describe("A relay limited to 256 MiB", Ordered, ContinueOnFailure, func(
 		burst := func(channel string, count, size int) {
 			db.exec("select tidewire.publish($1, $2) from generate_series(1, $3)", channel, ledger.Payload(1, size), count)
 		}
+		admission := func() error {
+			socket, err := wire.DialSocket(soon(), r.URL, wire.Options{})
+			if err == nil {
+				socket.Close()
+			}
+			return err
+		}
 		// A newcomer's subscribes queue up, as those of a page with many streams do.
 		expectRoomForNewcomer := func() {
 			GinkgoHelper()
@@ -209,11 +216,13 @@ var _ = Describe("A relay limited to 256 MiB", Ordered, ContinueOnFailure, func(
 		expectRoomForNewcomer()
 
 		By("replies and messages that are never read")
-		mob.sockets(40, limitsSubscribes("chat", 60, 120<<10))
 		mob.sockets(200, limitsSubscribes("firehose", 1, 0))
+		Eventually(r.Status).Should(HaveField("Subscriptions", len(good)+200))
+		mob.sockets(40, limitsSubscribes("chat", 60, 120<<10))
 		burst("firehose", 50, 1<<20)
 		By("a burst to one client's thousand long identifiers")
 		Eventually(r.Status).Should(HaveField("Subscriptions", len(good)))
+		Eventually(admission).Should(Succeed())
 		hoard := limitsSubscribes("hoard", 1000, 4000)
 		hoarder := limitsSocket(r)
 		hoarder.SetDeadline(time.Now().Add(patience))
@@ -231,13 +240,6 @@ var _ = Describe("A relay limited to 256 MiB", Ordered, ContinueOnFailure, func(
 
 		By("subscriptions until memory is short, and then all the rest again")
 		hoard = limitsSubscribes("hoard", 100, 4000)
-		admission := func() error {
-			socket, err := wire.DialSocket(soon(), r.URL, wire.Options{})
-			if err == nil {
-				socket.Close()
-			}
-			return err
-		}
 		Eventually(func() error {
 			mob.sockets(10, hoard)
 			return admission()
