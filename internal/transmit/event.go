@@ -31,14 +31,14 @@ func formFor(name string) form {
 }
 
 func (f form) Encode(message *log.Message) *outbox.Frame {
-	payload := message.Payload
+	payload, cursor := message.Payload, message.Cursor
 	// In JSON a line break can only be white space, but here it would end the field.
 	for _, lineBreak := range []byte("\r\n") {
 		if bytes.IndexByte(payload, lineBreak) >= 0 {
 			payload = bytes.ReplaceAll(payload, []byte{lineBreak}, []byte{' '})
 		}
 	}
-	return &outbox.Frame{Head: []byte(f.head), Body: payload, Tail: []byte("}\nid: " + message.Cursor.String())}
+	return &outbox.Frame{Head: []byte(f.head), Body: payload, Tail: []byte("}\nid: " + cursor.String())}
 }
 
 // latestPing is shared by all streams, in turns.
