@@ -110,12 +110,12 @@ var _ = Describe("Reading by RFC 6455", func() {
 
 	It("echoes the close codes that may be sent, and refuses the rest", func() {
 		for _, code := range []ws.StatusCode{1000, 1001, 1002, 1003, 1007, 1008, 1009, 1010, 1011, 1012, 1013, 1014, 3000, 4999} {
-			Expect(read(&peer{}, closeFrame(code, "bye"))).Error().To(Equal(&websocket.CloseError{Code: code}))
+			Expect(read(&peer{}, closeFrame(code, "bye"))).Error().To(MatchError(&websocket.CloseError{Code: code}))
 		}
 		for _, code := range []ws.StatusCode{0, 999, 1004, 1005, 1006, 1015, 1016, 2999, 5000, 65_535} {
-			Expect(read(&peer{}, closeFrame(code, ""))).Error().To(Equal(&websocket.CloseError{Code: 1002, Cause: "bad close code"}))
+			Expect(read(&peer{}, closeFrame(code, ""))).Error().To(MatchError(&websocket.CloseError{Code: 1002, Cause: "bad close code"}))
 		}
-		Expect(read(&peer{}, frame(ws.OpClose, true, ""))).Error().To(Equal(&websocket.CloseError{Code: 1000}))
+		Expect(read(&peer{}, frame(ws.OpClose, true, ""))).Error().To(MatchError(&websocket.CloseError{Code: 1000}))
 	})
 })
 

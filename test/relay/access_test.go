@@ -106,8 +106,8 @@ var _ = Describe("Access", func() {
 			openStream(r.URL, options, "chat")
 		}
 		for _, options := range []wire.Options{from("https://example.org"), from("http://app.example.com"), from("null")} {
-			Expect(wire.DialSocket(soon(), r.URL, options)).Error().To(Equal(wire.StatusError(http.StatusForbidden)))
-			Expect(wire.OpenStream(soon(), r.URL, options)).Error().To(Equal(wire.StatusError(http.StatusForbidden)))
+			Expect(wire.DialSocket(soon(), r.URL, options)).Error().To(MatchError(wire.StatusError(http.StatusForbidden)))
+			Expect(wire.OpenStream(soon(), r.URL, options)).Error().To(MatchError(wire.StatusError(http.StatusForbidden)))
 			options.UID = "someone"
 			Expect(wire.Post(soon(), r.URL, "subscribe", "chat", options)).To(Equal(http.StatusForbidden))
 		}

@@ -92,7 +92,7 @@ var _ = Describe("Limits", func() {
 		response := must(http.ReadResponse(source, nil))
 		Expect(response.Header.Get("Sec-WebSocket-Accept")).To(Equal("s3pPLMBiTxaQ9kYGzzhZRbK+xOo="))
 		Expect(response.Header).NotTo(HaveKey("Sec-Websocket-Extensions"))
-		nextFrame := func() (ws.Frame, error) { return ws.ReadFrame(source) }
+		nextFrame := func() (ws.Frame, error) { return ws.ReadFrame(source) } //nolint:staticcheck // The peer is our own relay.
 		Eventually(nextFrame).Should(Equal(ws.NewPongFrame([]byte("here?"))))
 		Eventually(nextFrame).Should(HaveField("Payload", ContainSubstring("confirm_subscription")))
 
@@ -224,7 +224,7 @@ var _ = Describe("Limits", func() {
 			return wire.Options{Header: http.Header{"Cookie": {strings.Repeat("c", size)}}}
 		}
 		subscribeCable(r.URL, withCookie(30<<10))
-		Expect(wire.DialSocket(soon(), r.URL, withCookie(40<<10))).Error().To(Equal(wire.StatusError(http.StatusRequestHeaderFieldsTooLarge)))
+		Expect(wire.DialSocket(soon(), r.URL, withCookie(40<<10))).Error().To(MatchError(wire.StatusError(http.StatusRequestHeaderFieldsTooLarge)))
 		Expect(wire.Post(soon(), r.URL, "subscribe", strings.Repeat("c", 9<<10), wire.Options{UID: "u"})).To(Equal(http.StatusRequestEntityTooLarge))
 	})
 
