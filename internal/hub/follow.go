@@ -53,12 +53,14 @@ func (h *Hub) followTo(ctx context.Context, head log.Cursor) error {
 
 // load adds, by position, a step's worth of the messages that have subscribers here.
 func (h *Hub) load(ctx context.Context, entries []log.Entry, loaded map[int64]*log.Message) error {
-	sizeLimit := h.settings().Limits.PayloadBytes
+	limits := h.settings().Limits
+	// A step must fit a backlog that is already half full.
+	step := min(stepBytes, limits.BacklogBytes/4)
 	var wanted []log.Entry
 	h.mu.Lock()
-	for bytes := 0; len(entries) > 0 && bytes < stepBytes; entries = entries[1:] {
+	for bytes := 0; len(entries) > 0 && bytes < step; entries = entries[1:] {
 		if entry := entries[0]; h.wants(entry) {
-			bytes += entry.Size
+			bytes += entry.Size + frameOverhead
 			if loaded[entry.Position] == nil {
 				wanted = append(wanted, entry)
 			}
@@ -69,7 +71,7 @@ func (h *Hub) load(ctx context.Context, entries []log.Entry, loaded map[int64]*l
 		return nil
 	}
 	return h.poller.call(ctx, func(ctx context.Context) error {
-		messages, err := h.poller.log.Load(ctx, h.own, wanted, sizeLimit)
+		messages, err := h.poller.log.Load(ctx, h.own, wanted, limits.PayloadBytes)
 		for _, message := range messages {
 			loaded[message.Position] = message
 		}

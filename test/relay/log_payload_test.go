@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"net/http"
 	"strings"
 	"time"
 
@@ -80,42 +81,56 @@ var _ = logOnEachSetup("Payloads", func(setup *logSetup) {
 })
 
 var _ = It("A huge transaction reaches readers that are too slow for it at their own pace, and the others meanwhile", func() {
-	const rows = 25_000
+	const rows = 12_000
 	db := logInstall(emptyDatabase())
-	r := startRelay(db, relay.Options{Config: allPublic})
+	r := startRelay(db, relay.Options{Config: allPublic + "limits: {backlogBytes: 524288}"})
 	asleep, wake := context.WithCancel(context.Background())
 	var books []*ledger.Ledger
 	var subscribers []*wire.Subscriber
-	// The last has its connection cut while it is behind, and resumes.
-	network := startProxy(r.Addr)
-	for i, subscription := range []wire.Subscription{
-		{Protocol: wire.Plain, URL: r.URL, Channels: []string{wire.Public("chat")}},
-		{Protocol: wire.Transmit, URL: r.URL, Channels: []string{"chat", "other"}},
-		{Protocol: wire.Transmit, URL: network.URL, Channels: []string{"chat", "other"}, RetryDelay: 50 * time.Millisecond},
-	} {
+	for protocol, channel := range map[wire.Protocol]string{wire.Plain: wire.Public("chat"), wire.Transmit: "chat"} {
 		book := &ledger.Ledger{}
-		subscription.OnMessage = func(channel string, payload []byte) {
-			if <-asleep.Done(); channel != "other" {
+		books, subscribers = append(books, book), append(subscribers, startSubscriber(wire.Subscription{
+			Protocol: protocol, URL: r.URL, Channels: []string{channel},
+			OnMessage: func(_ string, payload []byte) {
+				<-asleep.Done()
 				book.RecordPayload(payload)
-			} else if i == 2 && book.Received() < rows {
-				network.Cut()
-			}
-		}
-		books, subscribers = append(books, book), append(subscribers, startSubscriber(subscription))
+			},
+		}))
 	}
 	DeferCleanup(wake)
 	other := logSubscribe(wire.Plain, r.URL, "other")
+	client := wire.Options{UID: "reads-both"}
+	both := must(wire.DialEventSource(soon(), r.URL, client))
+	defer both.Close()
+	for _, channel := range []string{"chat", "other"} {
+		Expect(wire.Post(soon(), r.URL, "subscribe", channel, client)).To(Equal(http.StatusNoContent))
+	}
 
-	db.exec(`select tidewire.publish(case when n > $1 then 'other' else 'chat' end, jsonb_build_object('n', n, 'pad', repeat('x', 800))::json)
+	db.exec(`select tidewire.publish(case when n > $1 then 'other' else 'chat' end, jsonb_build_object('n', n, 'pad', repeat('x', 300))::json)
 		from generate_series(1, $1::integer + 1) n`, rows)
 	Eventually(other.Payloads).Should(HaveLen(1))
-	Expect(must(r.Status()).BacklogBytes).To(BeNumerically("<", 24<<20))
+	Expect(must(r.Status()).BacklogBytes).To(BeNumerically("<", 4<<20))
 	wake()
+
+	By("giving a live event an id from which the channel that is behind resumes")
+	Expect(both.SetReadDeadline(time.Now().Add(patience))).To(Succeed())
+	read := 0
+	for event := must(both.Next()); event.Channel != "other"; event = must(both.Next()) {
+		read = max(read, ledger.Number(event.Payload))
+	}
+	Expect(read).To(BeNumerically("<", rows))
+	client.LastEventID = both.LastEventID
+	Expect(both.Close()).To(Succeed())
+	resumed := openStream(r.URL, client, "chat")
+	Expect(ledger.Number(next(resumed.Events).Payload)).To(Equal(read + 1))
+	resumed.Close()
+
 	Eventually(ledger.Sum).WithArguments(books, rows).Should(BeZero())
 	scalar[int64](db.Pool, `select tidewire.publish('chat', $1)`, ledger.Payload(rows+1, 0))
 	Eventually(ledger.Sum).WithArguments(books, rows+1).Should(BeZero())
-	Expect([]int{len(subscribers[0].Reconnects()), len(subscribers[1].Reconnects())}).To(HaveEach(BeZero()))
-	Expect(subscribers[2].Reconnects()).NotTo(BeEmpty())
+	for _, subscriber := range subscribers {
+		Expect(subscriber.Reconnects()).To(BeEmpty())
+	}
 })
 
 var _ = It("A million-row transaction reaches a subscriber that keeps reading, under default limits, in bounded memory", func() {
@@ -127,16 +142,16 @@ var _ = It("A million-row transaction reaches a subscriber that keeps reading, u
 	DeferCleanup(r.Close)
 	Expect(r.WaitReady(soon())).To(Succeed())
 
+	huge := db.begin()
+	for from := 0; from < rows; from += rows / 10 {
+		logFill(huge, "chat", from+1, from+rows/10)
+	}
 	socket := must(wire.DialSocket(soon(), r.URL, wire.Options{}))
 	DeferCleanup(socket.Close)
 	Expect(socket.Subscribe(wire.Public("chat"))).To(Succeed())
 	for !bytes.Contains(must(socket.Next()), []byte("confirm_subscription")) {
 	}
 	idle := must(r.RSS())
-	huge := db.begin()
-	for from := 0; from < rows; from += rows / 10 {
-		logFill(huge, "chat", from+1, from+rows/10)
-	}
 	Expect(huge.Commit(soon())).To(Succeed())
 
 	peak, lastAt := idle, time.Now()
