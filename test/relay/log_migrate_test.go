@@ -173,7 +173,7 @@ var _ = logOnEachSetup("The grants in docs/publishing.md", func(setup *logSetup)
 		for _, example := range logDocumented("consume") {
 			roles["consumer"].exec(example)
 		}
-		r := startRelay(roles["relay"], relay.Options{Config: allPublic + "tuning: {retention: 2s, lateCommitWindow: 10ms}", Env: logPublishEnv})
+		r := startRelay(roles["relay"], relay.Options{Config: allPublic + "tuning: {lateCommitWindow: 10ms}", Env: logPublishEnv})
 		orders := logSubscribe(wire.Transmit, r.URL, "orders")
 		holder := roles["publisher"].begin()
 		scalar[int64](holder, `select tidewire.publish('chat', '0')`)
@@ -191,6 +191,7 @@ var _ = logOnEachSetup("The grants in docs/publishing.md", func(setup *logSetup)
 			consumed = append(consumed, logConsume(roles["consumer"].Pool, "indexer", 10)...)
 			return consumed
 		}).Should(HaveLen(4))
+		Expect(r.WriteConfig("tuning: {retention: 1s}")).To(Succeed())
 		Eventually(logRows(owner.Pool, "solid_cable_messages")).Should(BeZero())
 		Eventually(r.Status).Should(HaveField("Log", And(HaveField("UpkeepError", ""), HaveField("Relays", HaveLen(1)))))
 		Expect(r.Logs()).NotTo(ContainSubstring("permission denied"))

@@ -116,25 +116,28 @@ var _ = Describe("Relays", func() {
 	})
 
 	It("trim faster than sustained publishing, while a subscriber misses nothing", func() {
+		const backlog = 60_000
 		db := logInstall(emptyDatabase())
-		r := startRelays(2, db, relay.Options{Config: allPublic + "tuning: {retention: 4s}"})[0]
+		logFill(db.Pool, "other", 1, backlog)
+		logAdvance(db.Pool)
+		db.exec(`update tidewire.log set appended_at = appended_at - interval '2 days'`)
+		// A consumer holds the expired rows until publishing is under way.
+		db.exec(`insert into tidewire.consumers select 'brake', null, position, epoch, '1' from tidewire.log where position = 1`)
+		r := startRelays(2, db, relay.Options{Config: allPublic})[0]
 		var book ledger.Ledger
 		startSubscriber(wire.Subscription{Protocol: wire.Plain, URL: r.URL, Channels: []string{wire.Public("chat")},
 			OnMessage: func(_ string, payload []byte) { book.RecordPayload(payload) }})
 
-		// Twice, all that had expired at some moment must go while publishing goes on at over a batch for each round of trimming.
+		// Up to 6000 rows a second, which is more than one batch from each relay every round.
 		sent := 0
-		for range 2 {
-			began, expired := time.Now(), int64(0)
-			Eventually(func() bool {
-				logFill(db.Pool, "chat", sent+1, sent+10)
-				logFill(db.Pool, "other", 1, 300)
-				if sent += 10; expired == 0 || time.Since(began) < time.Second {
-					expired = scalar[int64](db.Pool, `select max(id) from solid_cable_messages`)
-				}
-				return scalar[int64](db.Pool, `select min(id) from solid_cable_messages`) > expired
-			}).WithPolling(100 * time.Millisecond).Should(BeTrue())
-		}
+		Eventually(func() int {
+			logFill(db.Pool, "chat", sent+1, sent+10)
+			logFill(db.Pool, "other", 1, 590)
+			sent += 10
+			db.exec(`select tidewire.drop_consumer('brake')`)
+			return scalar[int](db.Pool, `select min(id) from solid_cable_messages`)
+		}).WithPolling(100 * time.Millisecond).Should(Equal(backlog + 1))
+		Expect(logRows(db.Pool, "solid_cable_messages")()).To(BeNumerically("<", backlog))
 		Eventually(book.Tally).WithArguments(sent).Should(BeZero())
 	})
 
