@@ -47,8 +47,8 @@ var _ = logOnEachSetup("Payloads", func(setup *logSetup) {
 		} {
 			scalar[int64](db.Pool, `select tidewire.publish('chat', $1::text::json)`, payload)
 			wanted := logCompact([]byte(payload))
-			Expect(logCompact(next(audience.cable.Frames).Message) == wanted).To(BeTrue(), "%.80s", payload)
-			Expect(logCompact(next(audience.stream.Events).Payload) == wanted).To(BeTrue(), "%.80s", payload)
+			Expect(logCompact(next(audience.cable.Frames).Message)).To(Equal(wanted))
+			Expect(logCompact(next(audience.stream.Events).Payload)).To(Equal(wanted))
 		}
 	})
 
