@@ -53,6 +53,7 @@ func (s *subscription) subscribeInApp(cmd *command) {
 		return
 	}
 
+	c.server.raising.mended(c.app.Identifiers, s.identifier)
 	after, confirmed := c.waits.claim(s.identifier, before)
 	if confirmed || answer.Refused() {
 		answer.Transmissions = slices.DeleteFunc(answer.Transmissions, func(frame string) bool {

@@ -21,10 +21,15 @@ type command struct {
 	received time.Time
 }
 
+func readCommand(message []byte, received time.Time) (cmd *command, ok bool) {
+	cmd = &command{received: received}
+	return cmd, json.Unmarshal(message, cmd) == nil
+}
+
 // parse turns a frame into a job. Like Rails, it passes over what it does not understand.
 func (c *session) parse(message []byte, received time.Time) (next job, ok bool) {
-	cmd := &command{received: received}
-	if json.Unmarshal(message, cmd) != nil {
+	cmd, ok := readCommand(message, received)
+	if !ok {
 		return next, false
 	}
 	next = job{command: cmd.Command, identifier: cmd.Identifier, run: func() { c.run(cmd) }}
@@ -33,28 +38,31 @@ func (c *session) parse(message []byte, received time.Time) (next job, ok bool) 
 		c.conn.Send(pong)
 		return next, false
 	case "subscribe":
-		if c.isSubscribing(cmd.Identifier) {
+		waiting, confirmed := c.standing(cmd.Identifier)
+		if waiting {
 			return next, false
 		}
 		if len(cmd.History) > 0 && c.extended {
 			c.usesSince.Store(true)
 		}
-		c.expect(cmd.Identifier)
+		if !confirmed {
+			c.expect(cmd.Identifier)
+		}
 	}
 	return next, true
 }
 
-// isSubscribing reports whether the last waiting word on an identifier is to subscribe.
+// standing tells a new subscribe from one that is waiting already, or was confirmed.
 // Both clients repeat themselves while they wait, and each must get one answer.
-func (c *session) isSubscribing(identifier string) bool {
+func (c *session) standing(identifier string) (waiting, confirmed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, waiting := range slices.Backward(c.jobs) {
-		if waiting.identifier == identifier && (waiting.command == "subscribe" || waiting.command == "unsubscribe") {
-			return waiting.command == "subscribe"
+	for _, last := range slices.Backward(c.jobs) {
+		if last.identifier == identifier && (last.command == "subscribe" || last.command == "unsubscribe") {
+			return last.command == "subscribe", false
 		}
 	}
-	return false
+	return false, c.subscriptions[identifier] != nil
 }
 
 // isHeard reports whether commands still run. What a client sent just before it left does, for a while.

@@ -124,11 +124,20 @@ func asText(value json.RawMessage) (text string) {
 	return text
 }
 
+// keep and forget take the lock, since the reader looks at the subscriptions too.
 func (c *session) keep(s *subscription) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.subscriptions == nil {
 		c.subscriptions = map[string]*subscription{}
 	}
 	c.subscriptions[s.identifier] = s
+}
+
+func (c *session) forget(s *subscription) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.subscriptions, s.identifier)
 }
 
 func (s *subscription) reject(reason string) {
@@ -141,7 +150,6 @@ func (s *subscription) reject(reason string) {
 // AnyCable's client unsubscribes if confirmed twice. A second means that the stock client has another
 // local subscription, for which it would ask for ever.
 func (s *subscription) repeat() {
-	s.session.waits.end(s.identifier)
 	if s.repeats++; s.repeats%2 == 0 && s.session.stock {
 		s.session.conn.Send(confirmation(s.identifier))
 	}
@@ -149,7 +157,7 @@ func (s *subscription) repeat() {
 
 func (s *subscription) unsubscribe() {
 	c := s.session
-	delete(c.subscriptions, s.identifier)
+	c.forget(s)
 	c.server.Hub.Do(func(t *hub.Turn) {
 		s.closeStreams(t, func(*stream) bool { return true })
 		s.enterRooms(t, "", "")

@@ -145,9 +145,19 @@ type raising struct {
 
 var raisingSeed = maphash.MakeSeed()
 
+func raisingKey(identifiers, identifier string) uint64 {
+	return maphash.Comparable(raisingSeed, [2]string{identifiers, identifier})
+}
+
+func (r *raising) mended(identifiers, identifier string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.since, raisingKey(identifiers, identifier))
+}
+
 // isBroken notes a raise, and reports whether reconnecting has stopped being worth a try.
 func (r *raising) isBroken(identifiers, identifier string, now time.Time) bool {
-	key := maphash.Comparable(raisingSeed, [2]string{identifiers, identifier})
+	key := raisingKey(identifiers, identifier)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.since == nil || len(r.since) >= mostRaising {
