@@ -50,7 +50,7 @@ func parse(object string) map[string]string {
 
 func (a *App) run(request Request) answer {
 	switch request.Method {
-	case "connect":
+	case "connect": //nolint:usestdlibvars // The RPC method, not HTTP's.
 		return a.connect(request)
 	case "disconnect":
 		return a.disconnect(request)
