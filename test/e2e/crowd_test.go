@@ -14,7 +14,6 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/npm"
-	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -139,12 +138,18 @@ func (c *crowd) endure(disruption func()) {
 	Expect(c.absent()).To(BeEmpty())
 }
 
-// publish keeps to a schedule, so that it makes up for a stall.
+// publish sends all that is due in one statement, so that a busy machine does not lower the rate.
 func (c *crowd) publish(ctx context.Context, room int, due time.Time) error {
-	for ; ctx.Err() == nil; due = due.Add(rooms * messageInterval) {
+	for ctx.Err() == nil {
 		time.Sleep(time.Until(due))
-		c.sent[room]++
-		if _, err := postgres.Insert(context.Background(), c.pool, roomName(room), ledger.Payload(c.sent[room], 0)); err != nil {
+		first := c.sent[room] + 1
+		for ; !due.After(time.Now()); due = due.Add(rooms * messageInterval) {
+			c.sent[room]++
+		}
+		_, err := c.pool.Exec(context.Background(),
+			`select tidewire.publish($1, format('{"n":%s}', n)::json) from generate_series($2::int, $3::int) n`,
+			roomName(room), first, c.sent[room])
+		if err != nil {
 			return err
 		}
 	}
