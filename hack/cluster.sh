@@ -52,6 +52,7 @@ stop() {
   fi
   [[ ! -f $STATE/cgroups ]] || cgroups_remove <"$STATE/cgroups"
   find "$STATE" -mindepth 1 -maxdepth 1 ! -name log -exec rm -rf {} +
+  chown -R "$CALLER_UID:$CALLER_GID" "$STATE"
 }
 
 # as_root STEP...: only the steps that need it run as root, so that builds and caches stay the user's.
