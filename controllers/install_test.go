@@ -1,6 +1,8 @@
 package controllers
 
 import (
+	"os"
+	"regexp"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -60,5 +62,17 @@ var _ = Describe("The chart", func() {
 		Expect([]bool{
 			may("get", "secrets", home), may("list", "secrets", ""), may("create", "secrets", watched), may("delete", "pods", watched),
 		}).To(HaveEach(BeFalse()))
+	})
+})
+
+var _ = Describe("The manual", func() {
+	It("explains every condition and reason", func() {
+		read := func(path ...string) string { return string(must(os.ReadFile(process.InCheckout(path...)))) }
+		manual := read("docs", "operating.md")
+		constants := regexp.MustCompile(`= "(\w+)"`).FindAllStringSubmatch(read("api", "v1alpha1", "conditions.go")+read("internal", "status", "problem.go"), -1)
+		Expect(constants).NotTo(BeEmpty())
+		for _, constant := range constants {
+			Expect(strings.Contains(manual, "`"+constant[1]+"`")).To(BeTrue(), constant[1])
+		}
 	})
 })

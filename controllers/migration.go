@@ -32,7 +32,7 @@ func (p *pass) migrate(ctx context.Context) (*finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A changed Secret may name another database, and migrating again is harmless.
+	// A changed URL may name another database, and migrating again is harmless.
 	target := digest(p.cluster.Spec.Image, p.cluster.Spec.Rails != nil, secrets, versions)
 
 	var list batchv1.JobList

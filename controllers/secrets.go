@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -65,15 +66,16 @@ func allSecrets(cluster *v1alpha1.RealtimeCluster) []secretFile {
 
 // secretOutline is all that the operator keeps of a Secret.
 type secretOutline struct {
-	version    string
-	filledKeys []string
+	resourceVersion string
+	// versions has a digest for each key that has a value. Its salt, the Secret's UID, is not published with it.
+	versions map[string]string
 }
 
 func secretMetadata() *metav1.PartialObjectMetadata {
 	return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}}
 }
 
-// secretVersions checks that each file will have contents, and returns the versions of their Secrets.
+// secretVersions checks that each file will have contents, and returns their versions.
 func (p *pass) secretVersions(ctx context.Context, files []secretFile) ([]string, error) {
 	var versions []string
 	for _, file := range files {
@@ -83,11 +85,11 @@ func (p *pass) secretVersions(ctx context.Context, files []secretFile) ([]string
 			return nil, findingf(v1alpha1.ReasonSecretMissing, "Secret %q does not exist; create it with the key %q", file.Name, file.Key)
 		case err != nil:
 			return nil, fmt.Errorf("reading Secret %q: %w", file.Name, err)
-		case !slices.Contains(outline.filledKeys, file.Key):
+		case outline.versions[file.Key] == "":
 			return nil, findingf(v1alpha1.ReasonSecretMissing, "Secret %q has no value for the key %q; add one, or name one of %q",
-				file.Name, file.Key, outline.filledKeys)
+				file.Name, file.Key, slices.Sorted(maps.Keys(outline.versions)))
 		}
-		versions = append(versions, outline.version)
+		versions = append(versions, outline.versions[file.Key])
 	}
 	return versions, nil
 }
@@ -98,20 +100,19 @@ func (p *pass) outlineSecret(ctx context.Context, name string) (secretOutline, e
 	if err := p.client.Get(ctx, key, metadata); err != nil {
 		return secretOutline{}, err
 	}
-	if known := p.memory.secrets[name]; known.version == metadata.ResourceVersion {
+	if known := p.memory.secrets[name]; known.resourceVersion == metadata.ResourceVersion {
 		return known, nil
 	}
 	var secret corev1.Secret
 	if err := p.uncached.Get(ctx, key, &secret); err != nil {
 		return secretOutline{}, err
 	}
-	outline := secretOutline{version: secret.ResourceVersion}
+	outline := secretOutline{resourceVersion: secret.ResourceVersion, versions: map[string]string{}}
 	for key, value := range secret.Data {
 		if len(bytes.TrimSpace(value)) > 0 {
-			outline.filledKeys = append(outline.filledKeys, key)
+			outline.versions[key] = digest(secret.UID, value)
 		}
 	}
-	slices.Sort(outline.filledKeys)
 	p.memory.secrets[name] = outline
 	return outline, nil
 }

@@ -183,6 +183,13 @@ var _ = Describe("New settings", func() {
 		Expect(s.jobs()).To(BeEmpty())
 	})
 
+	It("do not follow from a Secret's labels or unused keys", func() {
+		revision := s.relays[0].annotation(revisionAnnotation)()
+		kubectl("", "patch", "secret", "db", "--namespace", o.namespace, "--patch", `{"metadata": {"labels": {"a": "b"}}, "stringData": {"other": "c"}}`)
+		Consistently(s.conditions).Should(HaveKeyWithValue(v1alpha1.Ready, "True Delivering"))
+		Expect(s.relays[0].annotation(revisionAnnotation)()).To(Equal(revision))
+	})
+
 	It("raise a condition when a relay refuses them", func() {
 		s.relays[0].says(func(report *status.Report) { report.Config.Error = "key 1 is not Base64" })
 		Expect(s.await(kstatus.FailedStatus, "InvalidConfig")).To(HaveSuffix("key 1 is not Base64"))
