@@ -53,7 +53,18 @@ func newPool(url string, size int32) (*pgxpool.Pool, error) {
 	}
 	settings.MaxConns = size
 	settings.MaxConnIdleTime = time.Minute
-	conn := settings.ConnConfig
+	// The CA file is read when the URL is parsed, and may since have been renewed. A bad one leaves the first in force.
+	settings.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
+		if fresh, err := parseURL(url); err == nil {
+			*conn = *fresh.ConnConfig
+		}
+		adapt(conn)
+		return nil
+	}
+	return pgxpool.NewWithConfig(context.Background(), settings)
+}
+
+func adapt(conn *pgx.ConnConfig) {
 	// Named statements do not survive PgBouncer's transaction mode.
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	if conn.ConnectTimeout == 0 {
@@ -70,7 +81,6 @@ func newPool(url string, size int32) (*pgxpool.Pool, error) {
 	if conn.RuntimeParams["application_name"] == "" {
 		conn.RuntimeParams["application_name"] = "tidewire"
 	}
-	return pgxpool.NewWithConfig(context.Background(), settings)
 }
 
 func requirePrimary(_ context.Context, conn *pgconn.PgConn) error {

@@ -192,7 +192,7 @@ func selfSigned(name string) (certificate, key string) {
 }
 
 var _ = Describe("The operator, with database certificates,", onNode, func() {
-	It("verifies the server, presents the client's, and follows its renewal", func() {
+	It("verifies the server, presents the client's, and follows the renewal of both", func() {
 		serverCert, serverKey := selfSigned("server")
 		firstCert, firstKey := selfSigned("first")
 		renewedCert, renewedKey := selfSigned("renewed")
@@ -235,7 +235,12 @@ database:
 		app.awaitCurrent()
 		Expect(presented()).To(ConsistOf("/CN=first"))
 
+		nextCert, nextKey := selfSigned("next server")
 		app.reload(func() { setClient(renewedCert, renewedKey) })
+		app.reload(func() { app.setSecret("ca", "ca.crt", serverCert+nextCert) })
+		file("server.crt", nextCert)
+		file("server.key", nextKey)
+		must(admin.Exec(soon(), "SELECT pg_reload_conf()"))
 		app.sql(endRelaySessions)
 		Eventually(presented).Should(ConsistOf("/CN=renewed"))
 	})

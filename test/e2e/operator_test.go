@@ -1,9 +1,12 @@
 package e2e_test
 
 import (
+	"bytes"
 	"crypto/tls"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -116,6 +119,19 @@ pod:
 		Expect(scrapeAs("")).To(Equal(http.StatusUnauthorized))
 		Expect(scrapeAs("stranger")).To(Equal(http.StatusForbidden))
 		Eventually(scrapeAs).WithArguments("scraper").Should(Equal(http.StatusOK))
+	})
+})
+
+var _ = Describe("The operator's chart", onNode, Serial, func() {
+	It("upgrades its CRD", func() {
+		chart := GinkgoT().TempDir()
+		Expect(os.CopyFS(chart, os.DirFS(process.InCheckout("charts", "tidewire")))).To(Succeed())
+		crd := filepath.Join(chart, "files", "crd.yaml")
+		Expect(os.WriteFile(crd, bytes.Replace(must(os.ReadFile(crd)), []byte("- rtc"), []byte("- later"), 1), 0o600)).To(Succeed())
+		DeferCleanup(func() { installOperator() })
+
+		helm("upgrade", release, chart, "--namespace", operatorNamespace, "--reuse-values")
+		Expect(kubectl("get", "crd/realtimeclusters.tidewire.dev", "--output=jsonpath={.spec.names.shortNames}")).To(Equal(`["later"]`))
 	})
 })
 
