@@ -73,8 +73,12 @@ var _ = Describe("A Rails app in trouble", func() {
 			wanted = append(wanted, fmt.Sprint("subscribed ", room))
 		}
 		for i, kind := range slices.Repeat(railsKinds, 2) {
-			client := site.open(kind, site.relays[i%2].URL, fmt.Sprint(i))
-			clients, strangers = append(clients, client), append(strangers, site.open(kind, site.relays[i%2].URL, ""))
+			clients = append(clients, site.open(kind, site.relays[i%2].URL, fmt.Sprint(i)))
+			strangers = append(strangers, site.open(kind, site.relays[i%2].URL, ""))
+		}
+		for _, client := range clients {
+			// Before its socket opens, the stock client may send subscribes in another order.
+			Eventually(client.Connected).Should(BeTrue())
 			forbidden = append(forbidden, must(client.StartSubscribe(soon(), secret)))
 			for room := range rooms {
 				inRoom[room] = append(inRoom[room], must(client.StartSubscribe(soon(), railsRoom(fmt.Sprint(room)))))
