@@ -61,7 +61,7 @@ func (s *subscription) subscribeInApp(cmd *command) {
 		})
 	}
 	if answer.Refused() {
-		c.waits.end(s.identifier)
+		c.refusing(s.identifier)
 		c.relay(answer)
 		return
 	}

@@ -65,6 +65,14 @@ func (c *session) standing(identifier string) (waiting, confirmed bool) {
 	return false, c.subscriptions[identifier] != nil
 }
 
+// refusing comes before a rejection is sent. A subscribe that follows that is a new one, and needs its own answer.
+func (c *session) refusing(identifier string) {
+	c.waits.end(identifier)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.jobs[0].command = ""
+}
+
 // isHeard reports whether commands still run. What a client sent just before it left does, for a while.
 func (c *session) isHeard() bool {
 	if c.endedAt.IsZero() && c.conn.Context().Err() != nil {

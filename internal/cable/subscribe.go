@@ -142,7 +142,7 @@ func (c *session) forget(s *subscription) {
 
 func (s *subscription) reject(reason string) {
 	metrics.Refusals.WithLabelValues(reason).Inc()
-	s.session.waits.end(s.identifier)
+	s.session.refusing(s.identifier)
 	s.session.conn.Send(s.identity.reply("reject_subscription"))
 }
 

@@ -218,6 +218,18 @@ var _ = Describe("A Rails app's own channels", func() {
 		Expect(site.calls("subscribe")()).To(Equal(2))
 	})
 
+	It("answer a subscribe that follows its rejection at once", func() {
+		site := startRailsSite(1, "")
+		cable := subscribeCable(site.relays[0].URL, railsUser("1"))
+		for range 100 {
+			railsSettle(cable)
+		}
+		for range 100 {
+			Expect(cable.Subscribe(railsRoom("secret"))).To(Succeed())
+			Expect(next(cable.Frames).Type).To(Equal("reject_subscription"))
+		}
+	})
+
 	It("close a connection for which the app opens too many streams", func() {
 		site := startRailsSite(1, "limits: {subscriptions: 1}")
 		cable := subscribeCable(site.relays[0].URL, railsUser("1"), lobby)
