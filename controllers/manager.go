@@ -137,6 +137,8 @@ func slim(cached any) (any, error) {
 		}
 	case *appsv1.Deployment:
 		object.Spec.Template = corev1.PodTemplateSpec{}
+	case *batchv1.Job:
+		object.Spec.Template = corev1.PodTemplateSpec{}
 	}
 	return cache.TransformStripManagedFields()(cached)
 }

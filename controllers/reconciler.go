@@ -140,14 +140,15 @@ func (p *pass) observe(ctx context.Context) error {
 
 // converge applies the spec. Settings reach running relays at once; pods change only after the migration.
 func (p *pass) converge(ctx context.Context) error {
-	_, parsed, err := renderConfig(p.cluster.Spec)
+	file, parsed, err := renderConfig(p.cluster.Spec)
 	if err != nil {
 		return err
 	}
 	window := parsed.Drain.Window.Duration
-	file, _, err := renderConfig(fitDrain(p.cluster.Spec, window, p.relayPods))
-	if err != nil {
-		return err
+	if fitted := fitDrain(p.cluster.Spec, window, p.relayPods); fitted.Drain != p.cluster.Spec.Drain {
+		if file, _, err = renderConfig(fitted); err != nil {
+			return err
+		}
 	}
 	secrets := relaySecrets(p.cluster)
 	versions, err := p.secretVersions(ctx, secrets)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -27,6 +28,11 @@ import (
 )
 
 func main() {
+	// The heap is mostly caches, so Go's default of letting it double would cost much memory to save little CPU.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
+
 	var options controllers.Options
 	base := manager.Options{
 		LeaderElectionNamespace:       os.Getenv("POD_NAMESPACE"),
