@@ -20,6 +20,8 @@ const (
 	firstRetry, lastRetry     = 50 * time.Millisecond, time.Second
 	// A lone subscriber gets a poll at once. After serving a crowd the poller rests, so that the next crowd shares one too.
 	restPerWaiter, longestRest = 2 * time.Millisecond, 25 * time.Millisecond
+	// advanceInterval is the longest that polls get by with a peek.
+	advanceInterval = time.Second
 )
 
 // poller is the state of the one goroutine that advances and follows the log.
@@ -38,7 +40,8 @@ type poller struct {
 // completion is a poll that left the hub with everything committed before it began.
 type completion struct {
 	began time.Time
-	real  bool
+	// advanced is when the last one began that did more than peek, and zero before the first.
+	advanced time.Time
 	// next is closed by the following one.
 	next chan struct{}
 }
@@ -59,7 +62,8 @@ func (h *Hub) Run(ctx context.Context) {
 	defer timer.Stop()
 	for retry := firstRetry; ctx.Err() == nil; {
 		began, crowd := time.Now(), p.waiters.Swap(0)
-		if err := h.poll(ctx); err != nil {
+		advanced, err := h.poll(ctx, crowd > 0)
+		if err != nil {
 			if ctx.Err() == nil {
 				p.fail(err)
 				// The other pool leads to the same server.
@@ -70,7 +74,7 @@ func (h *Hub) Run(ctx context.Context) {
 			continue
 		}
 		retry = firstRetry
-		p.succeed(began)
+		p.succeed(began, advanced)
 
 		interval := h.settings().Tuning.PollingInterval.Duration
 		if crowd > 1 {
@@ -98,7 +102,7 @@ func (h *Hub) Wake() {
 func (h *Hub) Sync(ctx context.Context, moment time.Time) error {
 	for {
 		last := h.poller.last.Load()
-		if last.real && last.began.After(moment) {
+		if last.advanced.After(moment) {
 			return nil
 		}
 		h.poller.waiters.Add(1)
@@ -112,7 +116,7 @@ func (h *Hub) Sync(ctx context.Context, moment time.Time) error {
 }
 
 // Ready is true from the first good poll until the drain. An outage does not end it: no other relay would do better.
-func (h *Hub) Ready() bool { return h.poller.last.Load().real && h.closedAt.Load() == nil }
+func (h *Hub) Ready() bool { return !h.poller.last.Load().advanced.IsZero() && h.closedAt.Load() == nil }
 
 // Lag is the time since the hub last had everything that was committed.
 func (h *Hub) Lag() time.Duration { return time.Since(h.poller.last.Load().began) }
@@ -120,7 +124,27 @@ func (h *Hub) Lag() time.Duration { return time.Since(h.poller.last.Load().began
 // Problem is why the last poll failed, or nil.
 func (h *Hub) Problem() *status.Problem { return h.poller.problem.Load() }
 
-func (h *Hub) poll(ctx context.Context) error {
+// poll brings the hub up to date, and reports whether that took an advance.
+func (h *Hub) poll(ctx context.Context, awaited bool) (advanced bool, err error) {
+	p := &h.poller
+	if p.checked && !awaited && time.Since(p.last.Load().advanced) < advanceInterval {
+		var head log.Cursor
+		var pending bool
+		err = p.call(ctx, func(ctx context.Context) (err error) {
+			head, pending, err = p.log.Peek(ctx)
+			return err
+		})
+		if err == nil && !pending {
+			err = h.followTo(ctx, head)
+		}
+		if !pending && !errors.Is(err, log.ErrNotInLog) {
+			return false, err
+		}
+	}
+	return true, h.advance(ctx)
+}
+
+func (h *Hub) advance(ctx context.Context) error {
 	p := &h.poller
 	if !p.checked {
 		if err := p.call(ctx, p.log.Check); err != nil {
@@ -159,10 +183,15 @@ func (p *poller) call(ctx context.Context, query func(context.Context) error) er
 	return err
 }
 
-func (p *poller) succeed(began time.Time) {
+func (p *poller) succeed(began time.Time, advanced bool) {
 	p.timeout, p.bursting = firstTimeout, false
-	previous := p.last.Swap(&completion{began: began, real: true, next: make(chan struct{})})
-	if p.problem.Swap(nil) != nil || !previous.real {
+	previous := p.last.Load()
+	latest := &completion{began: began, advanced: previous.advanced, next: make(chan struct{})}
+	if advanced {
+		latest.advanced = began
+	}
+	p.last.Store(latest)
+	if p.problem.Swap(nil) != nil || previous.advanced.IsZero() {
 		slog.Info("following the log")
 	}
 	close(previous.next)

@@ -105,12 +105,16 @@ var _ = Describe("Resuming under load", func() {
 		relays := startRelays(2, db, relay.Options{Config: allPublic})
 		network := startProxy(relays[0].Addr, relays[1].Addr)
 		clients := gatherAudience("http://"+network.Addr, 40)
-		clients.addRealClients("http://"+network.Addr, relays[0].URL)
+		// AnyCable's client drops a subscription for good if it is cut off while waiting for the confirmation.
+		gentler := startProxy(relays[0].Addr, relays[1].Addr)
+		clients.addRealClients("http://"+gentler.Addr, relays[0].URL)
 
 		stop := publishNumbers(db, 10*time.Millisecond)
 		random := rand.New(rand.NewPCG(uint64(GinkgoRandomSeed()), 0))
 		for range 4 {
 			time.Sleep(time.Second + time.Duration(random.IntN(1000))*time.Millisecond)
+			Eventually(clients.real[0].Connected).Should(BeTrue())
+			gentler.Cut()
 			network.Cut()
 			// Again, while they are catching up.
 			time.Sleep(100*time.Millisecond + time.Duration(random.IntN(100))*time.Millisecond)

@@ -1,5 +1,16 @@
 -- How relays read. A stable function keeps one snapshot, so each checks the relay's own cursor in what it reads.
 
+-- The log's head, and whether an advance might find a row. Most polls need no more, and this takes no lock.
+create or replace function @schema@.peek(out head bigint, out head_epoch bigint, out pending boolean)
+language plpgsql stable @by_index@ as $$
+begin
+  select l.position, l.epoch,
+    not isempty(c.gaps) or cardinality(c.holders) > 0 or (select id from @messages@ where id > c.high order by id limit 1) is not null
+  into strict head, head_epoch, pending
+  from (select position, epoch from @schema@.log order by position desc limit 1) l,
+    (select high, gaps, holders from @schema@.checkpoints order by serial desc limit 1) c;
+end $$;
+
 create or replace function @schema@.follow(at bigint, token bigint, batch integer) returns setof @schema@.log
 language plpgsql stable @by_index@ as $$
 begin
