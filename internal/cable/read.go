@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/gobwas/ws"
@@ -47,6 +48,7 @@ func (c *session) await() {
 	for more := true; more; more = c.input.Buffered() {
 		err := c.input.Await()
 		if err == nil {
+			growStack()
 			err = c.readMessage()
 		}
 		if err != nil {
@@ -55,6 +57,15 @@ func (c *session) await() {
 		}
 	}
 	go c.await()
+}
+
+// growStack has a fresh goroutine's stack grown now, while there is next to nothing on it to move.
+// Deep inside the JSON decoder, that takes a seventh of all that a connection costs.
+//
+//go:noinline
+func growStack() {
+	var room [4 << 10]byte
+	runtime.KeepAlive(&room)
 }
 
 func (c *session) readMessage() error {

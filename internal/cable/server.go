@@ -9,9 +9,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"time"
-
-	"github.com/gobwas/ws"
 
 	"github.com/tidewire/tidewire/internal/app"
 	"github.com/tidewire/tidewire/internal/auth"
@@ -20,6 +17,7 @@ import (
 	"github.com/tidewire/tidewire/internal/hub"
 	"github.com/tidewire/tidewire/internal/lobby"
 	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/outbox"
 	"github.com/tidewire/tidewire/internal/presence"
 	"github.com/tidewire/tidewire/internal/rpc"
 	"github.com/tidewire/tidewire/internal/websocket"
@@ -31,8 +29,6 @@ const (
 	// stockProtocol is offered by @rails/actioncable alone, and never chosen.
 	stockProtocol = "actioncable-unsupported"
 	tokenProtocol = "anycable-token."
-
-	handshakeTimeout = 10 * time.Second
 )
 
 // Server serves /cable.
@@ -60,7 +56,7 @@ type offer struct {
 }
 
 func readOffer(request *http.Request) (found offer) {
-	for _, header := range request.Header.Values("Sec-WebSocket-Protocol") {
+	for _, header := range request.Header.Values("Sec-Websocket-Protocol") {
 		for name := range strings.SplitSeq(header, ",") {
 			switch name = strings.TrimSpace(name); {
 			case name == extendedProtocol, name == plainProtocol && found.protocol == "":
@@ -75,6 +71,7 @@ func readOffer(request *http.Request) (found offer) {
 	return found
 }
 
+// ServeHTTP waits for nothing: what takes time is left to the session.
 func (s *Server) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	policy := s.Policy()
 	if !policy.AdmitsOrigin(response, request) {
@@ -86,17 +83,16 @@ func (s *Server) ServeHTTP(response http.ResponseWriter, request *http.Request) 
 		return
 	}
 
-	// Before the upgrade, while a shutdown still waits for this request.
-	s.sessions.Add(1)
 	offered := readOffer(request)
-	upgrader := ws.HTTPUpgrader{Timeout: handshakeTimeout, Protocol: func(name string) bool { return name == offered.protocol }}
-	socket, buffered, _, err := upgrader.Upgrade(request, response)
+	accepted := websocket.Accept(response, request, offered.protocol)
+	if accepted == nil {
+		return
+	}
+	// Before the hijack, while a shutdown still waits for this request.
+	s.sessions.Add(1)
+	socket, buffered, err := http.NewResponseController(response).Hijack()
 	if err != nil {
 		s.sessions.Done()
-		// The upgrader has answered, on the socket that it took.
-		if socket != nil {
-			_ = socket.Close()
-		}
 		return
 	}
 	var early []byte
@@ -104,11 +100,11 @@ func (s *Server) ServeHTTP(response http.ResponseWriter, request *http.Request) 
 		early, _ = buffered.Peek(n)
 		early = bytes.Clone(early)
 	}
-	s.open(socket.(*net.TCPConn), early, request, offered, policy)
+	s.open(socket.(*net.TCPConn), early, accepted, request, offered)
 }
 
-func (s *Server) open(socket *net.TCPConn, early []byte, request *http.Request, offered offer, policy *auth.Policy) {
-	query := request.URL.Query()
+func (s *Server) open(socket *net.TCPConn, early []byte, accepted *outbox.Frame, request *http.Request, offered offer) {
+	policy, query := s.Policy(), request.URL.Query()
 	sid, lineage := newSID(query)
 	c := &session{
 		server: s, socket: socket, input: websocket.NewInput(socket, early),
@@ -122,15 +118,17 @@ func (s *Server) open(socket *net.TCPConn, early []byte, request *http.Request, 
 	var opened log.Cursor
 	s.Hub.Do(func(t *hub.Turn) {
 		c.conn, opened = t.Connect(socket, log.ConnectionAddress(sid), c), t.Cursor()
+		c.conn.Hold(accepted)
 	})
 
-	token := cmp.Or(request.Header.Get("X-JID"), offered.token, query.Get("jid"))
+	token := cmp.Or(request.Header.Get("X-Jid"), offered.token, query.Get("jid"))
 	greet := func() { c.greet(sid, token, opened) }
 	if c.app == nil {
 		greet()
 	} else {
 		c.enqueue(job{run: greet})
 	}
+	c.conn.Flush()
 	go c.await()
 }
 

@@ -124,6 +124,7 @@ func (c *session) enqueue(next job) {
 }
 
 func (c *session) work(current job) {
+	growStack()
 	for {
 		current.run()
 		c.server.Input.Charge(&c.guest, -current.bytes)

@@ -103,6 +103,12 @@ func (c *Conn) Send(frame *outbox.Frame) {
 	c.hub.budget.Enforce()
 }
 
+// Hold queues a frame that is to share a write with the next. Nothing is written until the caller's Flush.
+func (c *Conn) Hold(frame *outbox.Frame) { c.out.Stage(frame) }
+
+// Flush ends a Hold.
+func (c *Conn) Flush() { c.out.Flush() }
+
 // Close sends what is queued and the client's farewell, and hangs up. The first reason counts.
 func (c *Conn) Close(reason Reason) {
 	if !c.closed.Swap(true) {

@@ -28,13 +28,14 @@ const (
 // gate bounds the memory of connections that are still plain HTTP, which the hub does not count.
 type gate struct {
 	net.Listener
-	lobby *lobby.Lobby
+	lobby   *lobby.Lobby
+	express *express
 }
 
 type visitorKey struct{}
 
 // serveGated is server.Serve with a gate.
-func serveGated(server *http.Server, listener net.Listener, visitors *lobby.Lobby) error {
+func serveGated(server *http.Server, listener net.Listener, visitors *lobby.Lobby, upgrades http.Handler) error {
 	routes := server.Handler
 	server.Handler = http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
 		v := request.Context().Value(visitorKey{}).(*visitor)
@@ -54,19 +55,23 @@ func serveGated(server *http.Server, listener net.Listener, visitors *lobby.Lobb
 		return context.WithValue(ctx, visitorKey{}, conn)
 	}
 	server.ConnState = func(conn net.Conn, state http.ConnState) { conn.(*visitor).enter(state) }
-	return server.Serve(gate{listener, visitors})
+	return server.Serve(gate{listener, visitors, newExpress(upgrades)})
 }
 
 // Accept leaves a crowd waiting in the kernel's queue, where it costs the relay nothing.
 func (g gate) Accept() (net.Conn, error) {
-	socket, err := g.Listener.Accept()
-	if err != nil {
-		return nil, err
+	v := &visitor{lobby: g.lobby}
+	for served := true; served; {
+		socket, err := g.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		v.TCPConn = socket.(*net.TCPConn)
+		v.unread, served = g.express.serve(v.TCPConn)
 	}
 	for g.lobby.MakeRoom(visitorGrace); g.lobby.Busy(); g.lobby.MakeRoom(visitorGrace) {
 		time.Sleep(5 * time.Millisecond)
 	}
-	v := &visitor{TCPConn: socket.(*net.TCPConn), lobby: g.lobby}
 	v.guest.Owner = v
 	return v, nil
 }
@@ -77,6 +82,8 @@ type visitor struct {
 	lobby    *lobby.Lobby
 	guest    lobby.Guest
 	pastHead atomic.Bool
+	// unread is what the express lane read and had no use for.
+	unread []byte
 	// ahead is the most that a request may have cost before its turn came.
 	ahead atomic.Int64
 }
@@ -91,8 +98,12 @@ func (v *visitor) enter(state http.ConnState) {
 	}
 }
 
-func (v *visitor) Read(into []byte) (int, error) {
-	n, err := v.TCPConn.Read(into)
+func (v *visitor) Read(into []byte) (n int, err error) {
+	if n = copy(into, v.unread); n == 0 {
+		n, err = v.TCPConn.Read(into)
+	} else if v.unread = v.unread[n:]; len(v.unread) == 0 {
+		v.unread = nil
+	}
 	v.ahead.Store(max(v.ahead.Load(), int64(headCost(into[:min(n, readAhead)]))))
 	if n > 0 && !v.pastHead.Load() {
 		v.lobby.Charge(&v.guest, headCost(into[:n]))

@@ -110,7 +110,9 @@ func Serve(drain, stop context.Context, options Options) error {
 	workers.Go(func() { r.hub.Run(alive) })
 	workers.Go(func() { settings.watch(alive) })
 	workers.Go(func() { r.keepUp(alive) })
-	workers.Go(func() { fail(serveGated(public, publicListener, lobby.New(func() int { return forVisitors }))) })
+	workers.Go(func() {
+		fail(serveGated(public, publicListener, lobby.New(func() int { return forVisitors }), sockets))
+	})
 	workers.Go(func() { fail(admin.Serve(adminListener)) })
 	<-failed.Done()
 
