@@ -32,8 +32,8 @@ const (
 	// A connection that timed out takes 15 s to close, and the next poll must not wait for its place.
 	pollingConnections = 2
 	whispersPerSecond  = 2000
-	// windUpTimeout bounds what is left after the drain: requests under way, and goodbyes to the app.
-	windUpTimeout = time.Second
+	// These bound what is left after the drain: requests under way, and then goodbyes to the app.
+	windUpTimeout, goodbyeTimeout = time.Second, 5 * time.Second
 )
 
 // Options are the command line's.
@@ -138,6 +138,10 @@ func (r *Relay) shutDown(stop context.Context, public *http.Server, sockets *cab
 	}
 	// Those that arrived at the last moment, or all of them after a stop.
 	r.hub.Drain(ctx, 0)
+	if stop.Err() == nil {
+		ctx, cancel = context.WithTimeout(stop, goodbyeTimeout)
+		defer cancel()
+	}
 	sockets.Wait(ctx)
 	slog.Info("stopped")
 }
