@@ -194,7 +194,8 @@ func (s *subject) read() (v1alpha1.RealtimeClusterStatus, kstatus.Status) {
 		})).To(HaveLen(1))
 	}
 	current := status.ObservedGeneration == cluster.Generation && meta.IsStatusConditionTrue(status.Conditions, v1alpha1.Ready)
-	Expect(reading == kstatus.CurrentStatus).To(Equal(current))
+	readsAsCurrent := reading == kstatus.CurrentStatus
+	Expect(readsAsCurrent).To(Equal(current))
 	return status, reading
 }
 

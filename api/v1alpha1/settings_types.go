@@ -2,12 +2,12 @@ package v1alpha1
 
 // Duration is text, not metav1.Duration, which knows no days.
 // +kubebuilder:validation:MaxLength=32
-// +kubebuilder:validation:XValidation:rule=`self != '' && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')`,message="must be a duration such as 25ms, 1h30m or 1d"
+// +kubebuilder:validation:XValidation:rule=`size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')`,message="must be a duration such as 25ms, 1h30m or 1d"
 type Duration string
 
 // URL is an address of the app.
 // +kubebuilder:validation:MaxLength=2048
-// +kubebuilder:validation:XValidation:rule="isURL(self) && url(self).getScheme() in ['http', 'https'] && url(self).getHost() != ''",message="must be an http:// or https:// URL"
+// +kubebuilder:validation:XValidation:rule="isURL(self) && url(self).getScheme() in ['http', 'https'] && size(url(self).getHost()) > 0",message="must be an http:// or https:// URL"
 type URL string
 
 // SecretRef names a Secret in the RealtimeCluster's namespace.

@@ -156,7 +156,7 @@ spec:
                         x-kubernetes-validations:
                         - message: must be an http:// or https:// URL
                           rule: isURL(self) && url(self).getScheme() in ['http', 'https']
-                            && url(self).getHost() != ''
+                            && size(url(self).getHost()) > 0
                     required:
                     - url
                     type: object
@@ -293,7 +293,7 @@ spec:
                       rule: 'self.contains(''d'') ? self == ''0d'' : duration(self)
                         <= duration(''1h'')'
                     - message: must be a duration such as 25ms, 1h30m or 1d
-                      rule: self != '' && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
+                      rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                 type: object
               image:
                 description: 'The image of the relays and the migration. Default:
@@ -5220,7 +5220,7 @@ spec:
                     x-kubernetes-validations:
                     - message: must be an http:// or https:// URL
                       rule: isURL(self) && url(self).getScheme() in ['http', 'https']
-                        && url(self).getHost() != ''
+                        && size(url(self).getHost()) > 0
                 type: object
               replicas:
                 default: 2
@@ -5340,7 +5340,7 @@ spec:
                       rule: 'self.contains(''d'') ? self == ''1d'' : duration(self)
                         >= duration(''1ms'') && duration(self) <= duration(''24h'')'
                     - message: must be a duration such as 25ms, 1h30m or 1d
-                      rule: self != '' && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
+                      rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                   pollingInterval:
                     default: 25ms
                     description: 'How often each relay asks for new messages, from
@@ -5352,7 +5352,7 @@ spec:
                       rule: '!self.contains(''d'') && duration(self) >= duration(''1ms'')
                         && duration(self) <= duration(''1m'')'
                     - message: must be a duration such as 25ms, 1h30m or 1d
-                      rule: self != '' && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
+                      rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                   retention:
                     default: 24h
                     description: 'How long messages are kept, and so how far back
@@ -5365,7 +5365,7 @@ spec:
                         double(self.split(''d'')[0]) <= 3650.0 : duration(self) >=
                         duration(''1s'') && duration(self) <= duration(''87600h'')'
                     - message: must be a duration such as 25ms, 1h30m or 1d
-                      rule: self != '' && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
+                      rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                 type: object
                 x-kubernetes-validations:
                 - message: retention must be at least twice pollingInterval
