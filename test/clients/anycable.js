@@ -10,7 +10,8 @@ export function openAnyCable({ kind, url, headers, retryMs, cable: extra }, repo
   const cable = createCable(url, {
     protocol: kind === 'anycable-extended' ? 'actioncable-v1-ext-json' : 'actioncable-v1-json',
     websocketImplementation: WebSocket,
-    websocketOptions: { headers },
+    // As in a browser, each frame is an event of its own.
+    websocketOptions: { headers, allowSynchronousEvents: false },
     reconnectStrategy: retryMs ? () => retryMs : undefined,
     ...extra,
   })
