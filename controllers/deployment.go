@@ -24,8 +24,10 @@ const (
 	// templateAnnotation tells current pods from those that a rollout is replacing.
 	templateAnnotation = "tidewire.dev/template"
 
-	// A relay exits within 3 seconds of its window's end.
+	// A relay exits within 8 seconds of its window's end.
 	exitSeconds = 10
+
+	httpPort, adminPort = 8080, 9090
 )
 
 func buildDeployment(cluster *v1alpha1.RealtimeCluster, window time.Duration) *appsv1.Deployment {
@@ -54,9 +56,9 @@ func buildDeployment(cluster *v1alpha1.RealtimeCluster, window time.Duration) *a
 	}})
 
 	relay := &pod.Spec.Containers[0]
-	relay.Args = append(relay.Args, "--listen", ":8080", "--admin-listen", ":9090")
+	relay.Args = append(relay.Args, "--listen", fmt.Sprint(":", httpPort), "--admin-listen", fmt.Sprint(":", adminPort))
 	relay.Env = append(relay.Env, revision)
-	relay.Ports = []corev1.ContainerPort{{Name: httpPortName, ContainerPort: 8080}, {Name: adminPortName, ContainerPort: 9090}}
+	relay.Ports = []corev1.ContainerPort{{Name: httpPortName, ContainerPort: httpPort}, {Name: adminPortName, ContainerPort: adminPort}}
 	relay.ReadinessProbe = probe("/readyz", 1)
 	relay.LivenessProbe = probe("/healthz", 10)
 	relay.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: preStopSeconds}}}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,16 +50,11 @@ func publishCommand() *cobra.Command {
 			if err := publication.Validate(limit); err != nil {
 				return err
 			}
-			to := log.New(db, settings.Database)
-			published, err := to.Publish(ctx, []log.Publication{publication})
+			published, err := log.New(db, settings.Database).Publish(ctx, []log.Publication{publication})
 			if errors.Is(err, log.ErrKeyInUse) {
 				return err
 			}
 			if err != nil {
-				// The check knows why a function is missing.
-				if code := postgres.Code(err); code == "3F000" || code == "42883" || code == "42P01" {
-					err = cmp.Or(to.Check(ctx), err)
-				}
 				return postgres.Explain(err)
 			}
 			if published == 0 {

@@ -68,6 +68,7 @@ func (s *subscription) subscribeInApp(cmd *command) {
 	c.knownToApp = true
 	c.keep(s)
 	s.changeStreams(answer, after, c.readHistory(cmd.History))
+	c.waits.end(s.identifier)
 	s.changePresence(answer)
 	s.joinAs(cmd.Presence)
 }
@@ -181,7 +182,6 @@ func (s *subscription) changeStreams(answer *rpc.Answer, after log.Cursor, asked
 		s.enterRooms(t, s.state.WhisperStream(), s.state.PresenceStream())
 	})
 	c.relay(answer)
-	c.waits.end(s.identifier)
 
 	streams := len(answer.Streams)
 	for _, other := range c.subscriptions {

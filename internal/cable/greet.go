@@ -48,7 +48,9 @@ func (c *session) greet(sid, token string, opened log.Cursor) {
 	// From the moment of opening, so that a logout during the app's check is not missed.
 	if stream := auth.InternalStream(identifiers); stream != "" {
 		c.server.Hub.Do(func(t *hub.Turn) {
-			t.Subscribe(c.conn, hub.Request{Channel: policy.StreamChannel(stream), Form: unsent{}, Receiver: remoteControl{c.conn}, After: opened})
+			t.Subscribe(c.conn, hub.Request{
+				Channel: policy.StreamChannel(stream), Form: unsent{}, Receiver: remoteControl{c.conn}, After: opened, Silent: true,
+			})
 		})
 	}
 	c.transmit(early)

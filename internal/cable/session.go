@@ -80,7 +80,7 @@ func (c *session) Ping(t *hub.Turn) {
 	}
 	// At each ping the client notes the time, and after a reconnect asks for what came since. While it
 	// is behind, that would skip messages, so it gets a frame that only keeps it alive.
-	if c.usesSince.Load() && (!t.UpToDate(c.conn) || c.busy()) {
+	if c.usesSince.Load() && (!t.UpToDate(c.conn) || c.busy() || c.waits.any()) {
 		t.Send(c.conn, pong)
 		return
 	}

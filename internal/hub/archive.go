@@ -11,6 +11,7 @@ import (
 	"github.com/tidewire/tidewire/internal/batch"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/pause"
 )
 
 const (
@@ -91,7 +92,7 @@ func persist(ctx context.Context, call func() error) error {
 		if err := call(); err == nil || errors.Is(err, log.ErrNotInLog) {
 			return err
 		}
-		if !sleep(ctx, lastRetry) {
+		if !pause.For(ctx, lastRetry) {
 			return ctx.Err()
 		}
 	}

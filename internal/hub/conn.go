@@ -46,6 +46,7 @@ type Conn struct {
 	client  Client
 	out     *outbox.Outbox
 	address log.Address
+	opened  time.Time
 	closed  atomic.Bool
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -81,7 +82,7 @@ func (h *Hub) Refusal() (reason Reason) {
 // Connect takes over writing to a socket. Messages that exclude address pass it by.
 // The caller reads the socket until that fails, and then calls Release.
 func (t *Turn) Connect(socket *net.TCPConn, address log.Address, client Client) *Conn {
-	conn := &Conn{hub: t.hub, client: client, address: address}
+	conn := &Conn{hub: t.hub, client: client, address: address, opened: time.Now()}
 	conn.ctx, conn.cancel = context.WithCancel(context.Background())
 	conn.out = outbox.New(socket, t.hub.budget, conn)
 	t.hub.conns.add(conn)
@@ -141,5 +142,5 @@ func (c *Conn) Release() {
 
 // UpToDate reports whether the connection has been sent all that was committed until a moment ago.
 func (t *Turn) UpToDate(conn *Conn) bool {
-	return conn.replays == 0 && t.hub.Lag() < time.Second
+	return conn.replays == 0 && !conn.out.Backlogged() && t.hub.Lag() < time.Second
 }

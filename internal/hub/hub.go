@@ -126,7 +126,7 @@ func (h *Hub) Cursor() log.Cursor {
 func (h *Hub) Report() status.Report {
 	report := status.Report{Problem: h.Problem(), LagSeconds: h.Lag().Seconds(), BacklogBytes: h.budget.Bytes()}
 	report.Draining = h.closedAt.Load() != nil
-	report.Ready = h.Ready()
+	report.Ready = h.ready()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	report.Position = h.own.Position

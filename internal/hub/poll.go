@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/pause"
 	"github.com/tidewire/tidewire/internal/postgres"
 	"github.com/tidewire/tidewire/internal/status"
 )
@@ -27,6 +28,7 @@ const (
 // poller is the state of the one goroutine that advances and follows the log.
 type poller struct {
 	log     *log.Log
+	peeker  log.Peeker
 	checked bool
 	timeout time.Duration
 	// bursting lasts from a huge transaction's first page until a poll is complete.
@@ -48,6 +50,7 @@ type completion struct {
 
 func (p *poller) init(live *log.Log) {
 	p.log, p.timeout, p.wake = live, firstTimeout, make(chan struct{}, 1)
+	p.peeker.Log = live
 	p.last.Store(&completion{began: time.Now(), next: make(chan struct{})})
 }
 
@@ -69,7 +72,7 @@ func (h *Hub) Run(ctx context.Context) {
 				// The other pool leads to the same server.
 				h.archive.log.Reconnect()
 			}
-			sleep(ctx, retry)
+			pause.For(ctx, retry)
 			retry = min(2*retry, lastRetry)
 			continue
 		}
@@ -78,7 +81,7 @@ func (h *Hub) Run(ctx context.Context) {
 
 		interval := h.settings().Tuning.PollingInterval.Duration
 		if crowd > 1 {
-			sleep(ctx, min(time.Duration(crowd)*restPerWaiter, longestRest, interval)-time.Since(began))
+			pause.For(ctx, min(time.Duration(crowd)*restPerWaiter, longestRest, interval)-time.Since(began))
 		}
 		timer.Reset(interval - time.Since(began))
 		select {
@@ -86,14 +89,6 @@ func (h *Hub) Run(ctx context.Context) {
 		case <-p.wake:
 		case <-ctx.Done():
 		}
-	}
-}
-
-// Wake has the hub poll now.
-func (h *Hub) Wake() {
-	select {
-	case h.poller.wake <- struct{}{}:
-	default:
 	}
 }
 
@@ -106,7 +101,10 @@ func (h *Hub) Sync(ctx context.Context, moment time.Time) error {
 			return nil
 		}
 		h.poller.waiters.Add(1)
-		h.Wake()
+		select {
+		case h.poller.wake <- struct{}{}:
+		default:
+		}
 		select {
 		case <-last.next:
 		case <-ctx.Done():
@@ -115,8 +113,8 @@ func (h *Hub) Sync(ctx context.Context, moment time.Time) error {
 	}
 }
 
-// Ready is true from the first good poll until the drain. An outage does not end it: no other relay would do better.
-func (h *Hub) Ready() bool {
+// ready is true from the first good poll until the drain. An outage does not end it: no other relay would do better.
+func (h *Hub) ready() bool {
 	return !h.poller.last.Load().advanced.IsZero() && h.closedAt.Load() == nil
 }
 
@@ -133,7 +131,7 @@ func (h *Hub) poll(ctx context.Context, awaited bool) (advanced bool, err error)
 		var head log.Cursor
 		var pending bool
 		err = p.call(ctx, func(ctx context.Context) (err error) {
-			head, pending, err = p.log.Peek(ctx)
+			head, pending, err = p.peeker.Peek(ctx)
 			return err
 		})
 		if err == nil && !pending {
@@ -207,13 +205,4 @@ func (p *poller) fail(err error) {
 	}
 	p.checked = false
 	p.log.Reconnect()
-}
-
-// sleep reports whether ctx is still live.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/pause"
 )
 
 // The outcomes of a request for history.
@@ -145,9 +147,13 @@ func (r *replay) gather(ctx context.Context, limit int) (count int, err error) {
 func (r *replay) catchUp(ctx context.Context) (err error) {
 	conn := r.subscription.conn
 	for err == nil && !r.live {
+		if r.Silent {
+			err = cmp.Or(r.sendPage(ctx), ctx.Err())
+			continue
+		}
 		err = holding(ctx, conn.page, func() error {
 			for conn.out.Drained(ctx) == nil && !r.hub.budget.Spare() {
-				sleep(ctx, rand.N(100*time.Millisecond))
+				pause.For(ctx, rand.N(100*time.Millisecond))
 			}
 			return r.sendPage(ctx)
 		})
@@ -191,10 +197,10 @@ func (r *replay) sendPage(ctx context.Context) (err error) {
 
 func (r *replay) send(t *Turn, messages []*log.Message) error {
 	for _, message := range messages {
-		switch message.Fault {
-		case "":
+		switch {
+		case message.Fault == "" && message.Channel == r.Channel:
 			t.deliver(r.subscription, message, r.Form.Encode(message))
-		case log.Deleted:
+		case message.Fault == log.Deleted:
 			return log.ErrNotInLog
 		}
 		if r.position = message.Position; r.position > r.After.Position {

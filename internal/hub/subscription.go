@@ -34,6 +34,8 @@ type Request struct {
 	After log.Cursor
 	// History, from the client, asks for earlier messages too.
 	History *log.Start
+	// Silent says that the receiver sends the client nothing, so that it never waits for room.
+	Silent bool
 }
 
 // Subscription is one connection's interest in one channel.

@@ -2,10 +2,8 @@ package hub
 
 import (
 	"context"
-	"math"
 	"runtime"
 	"runtime/metrics"
-	"slices"
 	"time"
 )
 
@@ -53,30 +51,4 @@ func memoryIsShort() bool {
 	}
 	metrics.Read(samples)
 	return samples[0].Value.Uint64()+samples[1].Value.Uint64() > samples[2].Value.Uint64()/10*7
-}
-
-// Drain turns the hub unready and closes its connections evenly over window, delivering to the others
-// meanwhile. It returns when none is left, or ctx ends.
-func (h *Hub) Drain(ctx context.Context, window time.Duration) {
-	// New clients are still served for a while, since a load balancer learns of a drain late.
-	start := time.Now()
-	h.closedAt.Store(new(start.Add(min(window/4, 5*time.Second))))
-	for closed := 0; ; {
-		h.mu.Lock()
-		conns := slices.Clone(h.conns)
-		h.mu.Unlock()
-		if len(conns) == 0 {
-			return
-		}
-		open := slices.DeleteFunc(conns, func(conn *Conn) bool { return conn.closed.Load() })
-		progress := min(1, float64(time.Since(start)+1)/float64(window+1))
-		due := int(math.Round(progress*float64(closed+len(open)))) - closed
-		for _, conn := range open[:max(due, 0)] {
-			conn.Close(Restarting)
-			closed++
-		}
-		if !sleep(ctx, 20*time.Millisecond) {
-			return
-		}
-	}
 }

@@ -57,13 +57,6 @@ func (l *Log) Advance(ctx context.Context, lateCommitWindow time.Duration) (head
 	return head, more, err
 }
 
-// Peek returns the head, and whether Advance might find a row. It is much cheaper, but only Advance
-// notices that the table was replaced.
-func (l *Log) Peek(ctx context.Context) (head Cursor, pending bool, err error) {
-	err = l.db.Transact(ctx, l.sql(`select * from tidewire.peek()`), nil, &head.Position, &head.Epoch, &pending)
-	return head, pending, err
-}
-
 // Head returns the last entry, and the last one whose cursor may be given to clients.
 func (l *Log) Head(ctx context.Context) (head, anchor Cursor, err error) {
 	err = l.db.Transact(ctx, l.sql(`

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +16,10 @@ var ErrTooLarge = errors.New("the payload is too large")
 // ErrKeyInUse means that nothing was published, and that it is safe to try again.
 var ErrKeyInUse = errors.New("an open transaction holds the idempotency key, or has locked the table: try again")
 
-const lockNotAvailable, deadlockDetected = "55P03", "40P01"
+const (
+	lockNotAvailable, deadlockDetected                 = "55P03", "40P01"
+	undefinedSchema, undefinedFunction, undefinedTable = "3F000", "42883", "42P01"
+)
 
 // Publication is a message to insert.
 type Publication struct {
@@ -48,8 +52,12 @@ func (l *Log) Publish(ctx context.Context, publications []Publication) (publishe
 		column(publications, func(p Publication) string { return p.IdempotencyKey }),
 		column(publications, func(p Publication) string { return p.Exclude }),
 	}, &published)
-	if code := postgres.Code(err); code == lockNotAvailable || code == deadlockDetected {
+	switch postgres.Code(err) {
+	case lockNotAvailable, deadlockDetected:
 		err = ErrKeyInUse
+	case undefinedSchema, undefinedFunction, undefinedTable:
+		// The check knows why it is missing.
+		err = cmp.Or(l.Check(ctx), err)
 	}
 	return published, err
 }

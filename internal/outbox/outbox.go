@@ -124,6 +124,13 @@ func (o *Outbox) Close(farewell *Frame) {
 	o.Flush()
 }
 
+// Backlogged reports whether frames are waiting for the socket.
+func (o *Outbox) Backlogged() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.backlog != nil
+}
+
 // Drained waits until there is no backlog.
 func (o *Outbox) Drained(ctx context.Context) error {
 	o.mu.Lock()

@@ -10,6 +10,7 @@ import (
 	"github.com/tidewire/tidewire/internal/batch"
 	"github.com/tidewire/tidewire/internal/bus"
 	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/pause"
 	"github.com/tidewire/tidewire/internal/status"
 )
 
@@ -97,10 +98,7 @@ func (r *Rooms) record(ctx context.Context, seat *Seat) {
 		if _, err := r.changes.Do(ctx, seat); err == nil {
 			return
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, time.Second)
 	}
 }
 

@@ -27,7 +27,7 @@ import (
 )
 
 const (
-	// One connection polls. The others are for everything else, and are opened only as needed.
+	// These are for everything but polling, and are opened only as needed.
 	sharedConnections = 3
 	// A connection that timed out takes 15 s to close, and the next poll must not wait for its place.
 	pollingConnections = 2

@@ -12,6 +12,7 @@ import (
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/pause"
 	"github.com/tidewire/tidewire/internal/postgres"
 	"github.com/tidewire/tidewire/internal/status"
 )
@@ -145,11 +146,7 @@ func (l *liveSettings) publish(revision string, refused error) {
 
 // every runs work, then rests for interval, until ctx ends.
 func every(ctx context.Context, interval time.Duration, work func()) {
-	for ctx.Err() == nil {
+	for live := ctx.Err() == nil; live; live = pause.For(ctx, interval) {
 		work()
-		select {
-		case <-time.After(interval):
-		case <-ctx.Done():
-		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/tidewire/tidewire/internal/batch"
 	"github.com/tidewire/tidewire/internal/bus"
 	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/pause"
 )
 
 const (
@@ -117,50 +118,11 @@ func (s *Server) commit(ctx context.Context, asked time.Time, lane *bus.Lane, en
 // retrying repeats a call that fails, unless it was refused for load.
 func retrying(ctx context.Context, call func() error) error {
 	err := call()
-	for _, pause := range pauses {
-		if err == nil || errors.Is(err, batch.ErrBusy) || !sleep(ctx, pause) {
+	for _, delay := range pauses {
+		if err == nil || errors.Is(err, batch.ErrBusy) || !pause.For(ctx, delay) {
 			break
 		}
 		err = call()
 	}
 	return err
-}
-
-// sleep reports whether ctx is still live.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-// restart has a stream closed, wherever it is, as soon as the database allows. The client never
-// repeats a POST, but it sends its channels again when it reconnects.
-func (s *Server) restart(address log.Address) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.failedAt = time.Now()
-	if s.restarting[address] || len(s.restarting) >= maxRestarts {
-		return
-	}
-	s.restarting[address] = true
-	go func() {
-		entry := log.Control{Kind: restartKind, Address: address}
-		for s.commit(s.alive, time.Time{}, s.lanes.restarts, entry) != nil {
-			if !sleep(s.alive, time.Second) {
-				break
-			}
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.restarting, address)
-	}()
-}
-
-// failedSince reports whether this relay has failed anyone's subscribe since a moment.
-func (s *Server) failedSince(moment time.Time) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.failedAt.After(moment)
 }

@@ -75,12 +75,26 @@ var _ = Describe("Draining on SIGTERM", func() {
 		leaving.Wait()
 		Expect(r.Wait(soon())).To(BeZero())
 
-		// Load can only make a goodbye late, so these bounds hold on any machine.
+		// Load can only make a goodbye late.
 		slices.SortFunc(left, time.Time.Compare)
 		for i, at := range left {
 			Expect(at.Sub(signalled)).To(BeNumerically(">=", window*time.Duration(i)/clients))
 		}
-		Expect(left[clients/4].Sub(signalled)).To(BeNumerically("<", window))
+		Expect(left[clients-1].Sub(left[0])).To(BeNumerically(">", window/4), "they must not all wait for the end")
+	})
+
+	It("closes the oldest connections first", func() {
+		r := startRelay(db, relay.Options{Config: "drain: {window: 12s}"})
+		var cables []*wire.Cable
+		for range 6 {
+			cables = append(cables, subscribeCable(r.URL, wire.Options{}))
+		}
+		draining(r)
+		for _, cable := range cables[:2] {
+			Expect(next(cable.Frames).Type).To(Equal("disconnect"))
+			cable.Close()
+		}
+		Expect(cables[5].Frames).NotTo(Receive())
 	})
 
 	It("hands resuming clients to another relay with nothing lost, repeated or reordered", func() {

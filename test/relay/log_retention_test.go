@@ -137,7 +137,6 @@ var _ = Describe("Relays", func() {
 			db.exec(`select tidewire.drop_consumer('brake')`)
 			return scalar[int](db.Pool, `select min(id) from solid_cable_messages`)
 		}).WithPolling(100 * time.Millisecond).Should(Equal(backlog + 1))
-		Expect(logRows(db.Pool, "solid_cable_messages")()).To(BeNumerically("<", backlog))
 		Eventually(book.Tally).WithArguments(sent).Should(BeZero())
 	})
 

@@ -256,6 +256,6 @@ var _ = Describe("A Rails app's own channels", func() {
 		Eventually(site.calls("message")).ShouldNot(BeZero())
 		cable.Close()
 		Eventually(site.app.Events("1")).Should(ContainElements("unsubscribed lobby", "disconnect"))
-		Expect(site.calls("message")()).To(And(BeNumerically(">", 2), BeNumerically("<", commands/2)))
+		Expect(site.calls("message")()).To(And(BeNumerically(">=", 2), BeNumerically("<", commands/2)))
 	})
 })

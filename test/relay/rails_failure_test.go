@@ -109,6 +109,17 @@ var _ = Describe("A Rails app in trouble", func() {
 		}
 	})
 
+	It("sends no ping while a failed subscribe is unanswered, since the client would move its since past what it lacks", func() {
+		site := startRailsSite(1, "")
+		cable := subscribeCable(site.relays[0].URL, railsExtendedUser("1"))
+		site.toApp.Refuse()
+		site.toApp.Cut()
+		Expect(cable.Send(wire.Command{Command: "subscribe", Identifier: lobby, History: &wire.History{Since: time.Now().Unix()}})).To(Succeed())
+		for range 2 {
+			Expect(next(cable.Frames).Type).To(Equal("pong"))
+		}
+	})
+
 	It("leaves no client doubled, dead or let in when it is down for 30 s", func() {
 		site := startRailsSite(2, "")
 		var strangers []*npm.Client

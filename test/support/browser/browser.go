@@ -89,11 +89,6 @@ func (p *Page) Text(ctx context.Context, selector string) (text string, err erro
 	return text, err
 }
 
-// Click clicks an element.
-func (p *Page) Click(ctx context.Context, selector string) error {
-	return p.call(ctx, nil, "click", selector)
-}
-
 // Fill replaces the text of an input.
 func (p *Page) Fill(ctx context.Context, selector, text string) error {
 	return p.call(ctx, nil, "fill", selector, text)
@@ -102,11 +97,6 @@ func (p *Page) Fill(ctx context.Context, selector, text string) error {
 // Press presses a key, such as Enter, in an element.
 func (p *Page) Press(ctx context.Context, selector, key string) error {
 	return p.call(ctx, nil, "press", selector, key)
-}
-
-// Resize sets the viewport, which starts at 1280 by 720.
-func (p *Page) Resize(ctx context.Context, width, height int) error {
-	return p.call(ctx, nil, "setViewportSize", node.Args{"width": width, "height": height})
 }
 
 // Screenshot writes the whole page to a PNG file.

@@ -50,20 +50,10 @@ func ChannelHash(channel string) int64 {
 }
 
 // Insert broadcasts as Solid Cable does, and returns the row's id. The payload is stored unchecked.
-func Insert(ctx context.Context, db Querier, channel, payload string) (int64, error) {
-	return insert(ctx, db, `INSERT INTO solid_cable_messages (channel, payload, channel_hash, created_at)
-		VALUES ($1, $2, $3, $4) RETURNING id`, channel, payload)
-}
-
-// InsertWithUpdatedAt is Insert for the tables SolidCable3 and SolidCableUpgraded.
-func InsertWithUpdatedAt(ctx context.Context, db Querier, channel, payload string) (int64, error) {
-	return insert(ctx, db, `INSERT INTO solid_cable_messages (channel, payload, channel_hash, created_at, updated_at)
-		VALUES ($1, $2, $3, $4, $4) RETURNING id`, channel, payload)
-}
-
-func insert(ctx context.Context, db Querier, statement, channel, payload string) (id int64, err error) {
+func Insert(ctx context.Context, db Querier, channel, payload string) (id int64, err error) {
 	// One round trip and no named statement, so that it also works through PgBouncer.
-	err = db.QueryRow(ctx, statement, pgx.QueryExecModeExec,
+	err = db.QueryRow(ctx, `INSERT INTO solid_cable_messages (channel, payload, channel_hash, created_at)
+		VALUES ($1, $2, $3, $4) RETURNING id`, pgx.QueryExecModeExec,
 		[]byte(channel), []byte(payload), ChannelHash(channel), time.Now().UTC()).Scan(&id)
 	return id, err
 }

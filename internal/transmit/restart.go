@@ -1,0 +1,38 @@
+package transmit
+
+import (
+	"time"
+
+	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/pause"
+)
+
+// restart has a stream closed, wherever it is, as soon as the database allows. The client never
+// repeats a POST, but it sends its channels again when it reconnects.
+func (s *Server) restart(address log.Address) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failedAt = time.Now()
+	if s.restarting[address] || len(s.restarting) >= maxRestarts {
+		return
+	}
+	s.restarting[address] = true
+	go func() {
+		entry := log.Control{Kind: restartKind, Address: address}
+		for s.commit(s.alive, time.Time{}, s.lanes.restarts, entry) != nil {
+			if !pause.For(s.alive, time.Second) {
+				break
+			}
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.restarting, address)
+	}()
+}
+
+// failedSince reports whether this relay has failed anyone's subscribe since a moment.
+func (s *Server) failedSince(moment time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failedAt.After(moment)
+}
