@@ -1,6 +1,7 @@
 package cable
 
 import (
+	"bytes"
 	"encoding/json"
 	"strconv"
 	"time"
@@ -54,6 +55,20 @@ func (f form) Encode(message *log.Message) *outbox.Frame {
 	}
 	return f.message(`"stream_id":`+f.quotedStream+`,"epoch":"`+message.Epoch.String()+
 		`","offset":`+strconv.FormatInt(message.Position, 10)+`,`, message.Payload)
+}
+
+// echo is the last frame made for a room, which its other listeners can mostly share. It belongs to the turn.
+type echo struct {
+	identity identity
+	fields   string
+	frame    *outbox.Frame
+}
+
+func (e *echo) of(id identity, fields string, value []byte) *outbox.Frame {
+	if e.frame == nil || e.identity != id || e.fields != fields || !bytes.Equal(e.frame.Body, value) {
+		*e = echo{id, fields, id.message(fields, value)}
+	}
+	return e.frame
 }
 
 // ping is the current second's frame. It belongs to the turn.

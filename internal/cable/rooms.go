@@ -79,7 +79,7 @@ func (s *subscription) whisper(data json.RawMessage) {
 func (s *subscription) hearWhisper(t *hub.Turn, control log.Control) {
 	own := s.session.conn.Address()
 	if control.Kind == whisperKind && len(control.Body) > len(own) && !bytes.HasPrefix(control.Body, own[:]) {
-		t.Send(s.session.conn, s.identity.message("", control.Body[len(own):]))
+		t.Send(s.session.conn, s.session.server.echo.of(s.identity, "", control.Body[len(own):]))
 	}
 }
 
@@ -87,7 +87,7 @@ func (s *subscription) hearPresence(t *hub.Turn, control log.Control) {
 	if control.Kind != log.PresenceKind {
 		return
 	}
-	if frame := s.identity.message(presenceField, control.Body); s.heldBack != nil {
+	if frame := s.session.server.echo.of(s.identity, presenceField, control.Body); s.heldBack != nil {
 		s.heldBack = append(s.heldBack, frame)
 	} else {
 		t.Send(s.session.conn, frame)

@@ -46,6 +46,7 @@ type Server struct {
 	sessions sync.WaitGroup
 	raising  raising
 	ping     ping
+	echo     echo
 }
 
 // offer is what a client says of itself through subprotocols.
