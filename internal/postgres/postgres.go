@@ -58,7 +58,6 @@ func newPool(url string, size int32) (*pgxpool.Pool, error) {
 		if fresh, err := parseURL(url); err == nil {
 			*conn = *fresh.ConnConfig
 		}
-		adapt(conn)
 		return nil
 	}
 	return pgxpool.NewWithConfig(context.Background(), settings)
@@ -107,6 +106,7 @@ func parseURL(url string) (*pgxpool.Config, error) {
 			"%s is not a PostgreSQL URL such as %s: check its scheme, port and options, and percent-encode @ / ? # %% in the password",
 			config.DatabaseURLVar, example)
 	}
+	adapt(settings.ConnConfig)
 	return settings, nil
 }
 
