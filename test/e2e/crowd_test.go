@@ -57,6 +57,8 @@ func gatherCrowd(a *app) *crowd {
 
 	// One by one, each would wait a poll for its confirmation.
 	subscribers := make([]*wire.Subscriber, crowdSize-realClients)
+	// The protocols alternate, since a drain takes the oldest connections first.
+	isCable := func(i int) bool { return i/rooms%2 == 0 }
 	var group errgroup.Group
 	group.SetLimit(50)
 	for i := range subscribers {
@@ -65,7 +67,7 @@ func gatherCrowd(a *app) *crowd {
 			Protocol: wire.Transmit, URL: url, Channels: []string{roomName(room)},
 			OnMessage: func(_ string, payload []byte) { book.RecordPayload(payload) },
 		}
-		if i < len(subscribers)/2 {
+		if isCable(i) {
 			subscription.Protocol, subscription.Channels = wire.Extended, []string{wire.Public(roomName(room))}
 			subscription.RetryDelay = time.Second
 		}
@@ -91,7 +93,11 @@ func gatherCrowd(a *app) *crowd {
 			subscriber.Close()
 		}
 	})
-	c.cables = subscribers[:len(subscribers)/2]
+	for i, subscriber := range subscribers {
+		if isCable(i) {
+			c.cables = append(c.cables, subscriber)
+		}
+	}
 	return c
 }
 
