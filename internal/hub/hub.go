@@ -24,8 +24,7 @@ type Hub struct {
 	poller   poller
 	archive  archive
 
-	// crowded is true while memory is short, and closedAt is when a drain stops admitting.
-	crowded  atomic.Bool
+	// closedAt is when a drain stops admitting.
 	closedAt atomic.Pointer[time.Time]
 
 	mu sync.Mutex

@@ -27,8 +27,7 @@ func (h *Hub) tend(ctx context.Context) {
 		if h.Crowded() && tick%int(collectInterval/tendInterval) == 0 {
 			runtime.GC()
 		}
-		h.crowded.Store(memoryIsShort())
-		h.budget.SetCrowded(h.Crowded())
+		h.budget.SetCrowded(memoryIsShort())
 		if tick%int(pingInterval/tendInterval) == 0 {
 			h.archive.forget()
 			h.Do(func(t *Turn) {
@@ -42,7 +41,7 @@ func (h *Hub) tend(ctx context.Context) {
 }
 
 // Crowded reports whether the relay is too near its memory limit to take on more.
-func (h *Hub) Crowded() bool { return h.crowded.Load() }
+func (h *Hub) Crowded() bool { return h.budget.Crowded() }
 
 // memoryIsShort leaves the collector room to work in, and backlogs room to grow.
 func memoryIsShort() bool {

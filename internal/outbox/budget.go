@@ -45,6 +45,9 @@ func (b *Budget) Spare() bool { return b.Bytes() < b.total()/2 }
 // SetCrowded leaves backlogs a quarter of their total while the relay is short of memory.
 func (b *Budget) SetCrowded(crowded bool) { b.crowded.Store(crowded) }
 
+// Crowded is what was last set.
+func (b *Budget) Crowded() bool { return b.crowded.Load() }
+
 // Enforce cuts off the slowest readers until the rest fit, with room to spare so that it is seldom needed.
 func (b *Budget) Enforce() {
 	// One at a time: a farewell may send, and so come back here.
