@@ -28,6 +28,8 @@ bench: go ## Run the benchmark; ARGS go to test/bench, such as -list or -h
 	@hack/tools.sh postgres-18
 	go run ./test/bench $(ARGS)
 
+# The default cache is shared, and replays another checkout's findings under that checkout's paths.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.run/lint-cache
 lint: go ## Run go vet, golangci-lint and ShellCheck
 	@hack/tools.sh lint
 	go vet ./...
