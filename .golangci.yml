@@ -25,12 +25,10 @@ linters:
         - github.com/onsi/gomega/gbytes
         - github.com/onsi/gomega/gexec
         - github.com/onsi/gomega/gstruct
+        - github.com/tidewire/tidewire/test/support/spec
   exclusions:
     presets: [comments, std-error-handling]
     paths: [node_modules]
-    rules:
-      - path: ^test/|_test\.go$
-        linters: [bodyclose, errcheck]
 
 formatters:
   enable: [gofmt]

@@ -20,6 +20,7 @@ import (
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/internal/status"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 func haveEnv(name string, value any) OmegaMatcher {
@@ -100,7 +101,7 @@ pod:
 		migration := s.nextJob().Spec.Template
 		s.endMigration(0, "")
 		s.rollOut()
-		relay := must(s.deployment()).Spec.Template
+		relay := Must(s.deployment()).Spec.Template
 
 		for _, pod := range []corev1.PodTemplateSpec{migration, relay} {
 			Expect(pod.Labels).To(HaveKeyWithValue("team", "a"))
@@ -130,7 +131,7 @@ pod:
 
 	It("are repaired after drift, but keep a rollout restart", func() {
 		s := o.deploy("chat", "replicas: 1")
-		file := must(s.configFile())
+		file := Must(s.configFile())
 		named := metav1.ObjectMeta{Namespace: o.namespace, Name: "chat"}
 
 		Expect(kube.Delete(ctx, &corev1.Service{ObjectMeta: named})).To(Succeed())
@@ -155,12 +156,12 @@ pod:
 		s.relays[0].says(func(report *status.Report) { report.Deliveries, report.Position = rand.Int64(), rand.Int64() })
 		Consistently(o.takeRequests).WithTimeout(passInterval + pollInterval).Should(BeEmpty())
 
-		before := must(s.deployment()).ResourceVersion
+		before := Must(s.deployment()).ResourceVersion
 		o.stop()
 		o.start()
 		Eventually(o.takeRequests).Should(ContainElement(MatchRegexp(`PATCH .*/deployments/chat`)))
 		Consistently(s.conditions).Should(HaveKeyWithValue(v1alpha1.Ready, "True Delivering"))
-		Expect(must(s.deployment()).ResourceVersion).To(Equal(before))
+		Expect(Must(s.deployment()).ResourceVersion).To(Equal(before))
 		Expect(s.jobs()).To(BeEmpty())
 	})
 
@@ -191,7 +192,7 @@ pod:
 		var scale autoscalingv1.Scale
 		Expect(kube.SubResource("scale").Get(ctx, cluster, &scale)).To(Succeed())
 		Expect(scale.Status.Replicas).To(BeEquivalentTo(1))
-		Expect(must(labels.Parse(scale.Status.Selector)).Matches(labels.Set(s.relays[0].pod.Labels))).To(BeTrue())
+		Expect(Must(labels.Parse(scale.Status.Selector)).Matches(labels.Set(s.relays[0].pod.Labels))).To(BeTrue())
 
 		s.change(`{image: next}`)
 		scaleTo(4)

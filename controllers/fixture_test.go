@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 const (
@@ -83,7 +84,7 @@ func (o *operator) start() {
 		})
 	})
 	running, cancel := context.WithCancel(ctx)
-	o.manager = must(NewManager(running, config,
+	o.manager = Must(NewManager(running, config,
 		manager.Options{Metrics: server.Options{BindAddress: "0"}, Controller: controllerconfig.Controller{SkipNameValidation: new(true)}},
 		Options{RelayImage: testImage, Namespaces: []string{o.namespace}}))
 	stopped := make(chan error, 1)
@@ -154,7 +155,7 @@ func (o *operator) deploy(name, spec string) *subject {
 }
 
 func mergePatch(patch string) client.Patch {
-	return client.RawPatch(types.MergePatchType, must(yaml.YAMLToJSON([]byte(patch))))
+	return client.RawPatch(types.MergePatchType, Must(yaml.YAMLToJSON([]byte(patch))))
 }
 
 // change patches the spec, and waits for the operator to have seen it.
@@ -184,7 +185,7 @@ func (s *subject) read() (v1alpha1.RealtimeClusterStatus, kstatus.Status) {
 	object := rawCluster()
 	Expect(s.get(object)).To(Succeed())
 	cluster, _ := decode(object)
-	status, reading := cluster.Status, must(kstatus.Compute(object)).Status
+	status, reading := cluster.Status, Must(kstatus.Compute(object)).Status
 
 	Expect(fmt.Sprint(status)).NotTo(ContainSubstring(password))
 	if len(status.Conditions) > 0 {

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tidewire/tidewire/test/support/process"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 // objects reads a stream of manifests, in any order and style.
@@ -32,7 +33,7 @@ var _ = Describe("The chart", func() {
 	}
 
 	It("installs the same objects as kustomize, the CRD among them and marked to be kept", func() {
-		rendered := objects(must(template()))
+		rendered := objects(Must(template()))
 		Expect(rendered).To(ConsistOf(objects(kubectl("", "kustomize", process.InCheckout("config", "default")))))
 		Expect(rendered).To(ContainElement(And(
 			HaveKeyWithValue("kind", "CustomResourceDefinition"),
@@ -45,7 +46,7 @@ var _ = Describe("The chart", func() {
 
 	It("grants nothing outside the watched namespaces, and runs under restricted", func() {
 		home, watched := newNamespace(), newNamespace()
-		manifests := must(template("--namespace", home, "--set", "crd.install=false,metrics.enabled=false,watchNamespaces={"+watched+"}"))
+		manifests := Must(template("--namespace", home, "--set", "crd.install=false,metrics.enabled=false,watchNamespaces={"+watched+"}"))
 		Expect(manifests).To(And(ContainSubstring("--namespaces="+watched), Not(ContainSubstring("ClusterRole"))))
 		kubectl("", "label", "namespace", home, "pod-security.kubernetes.io/warn=restricted", "--overwrite")
 		kubectl(manifests, "apply", "--warnings-as-errors", "--filename", "-")
@@ -67,7 +68,7 @@ var _ = Describe("The chart", func() {
 
 var _ = Describe("The manual", func() {
 	It("explains every condition and reason", func() {
-		read := func(path ...string) string { return string(must(os.ReadFile(process.InCheckout(path...)))) }
+		read := func(path ...string) string { return string(Must(os.ReadFile(process.InCheckout(path...)))) }
 		manual := read("docs", "operating.md")
 		constants := regexp.MustCompile(`= "(\w+)"`).FindAllStringSubmatch(read("api", "v1alpha1", "conditions.go")+read("internal", "status", "problem.go"), -1)
 		Expect(constants).NotTo(BeEmpty())

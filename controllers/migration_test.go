@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/internal/status"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 func runImage(image string) OmegaMatcher {
@@ -91,7 +92,7 @@ var _ = Describe("The migration", func() {
 		s.change(`{image: null, imagePullSecrets: null}`)
 		s.await(kstatus.CurrentStatus, v1alpha1.ReasonDelivering)
 		Eventually(s.jobs).Should(BeEmpty())
-		Expect(must(s.deployment()).Generation).To(BeEquivalentTo(1))
+		Expect(Must(s.deployment()).Generation).To(BeEquivalentTo(1))
 	})
 
 	It("runs again when relays keep missing the schema, and says when it gets no pod", func() {

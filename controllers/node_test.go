@@ -19,6 +19,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 // Envtest runs no pods, so this file plays the built-in controllers, the kubelet and the relays.
@@ -107,7 +108,7 @@ func (s *subject) endMigration(code int, output string) {
 func (s *subject) rollOut() {
 	GinkgoHelper()
 	Eventually(s.deployment).Should(Not(BeNil()))
-	deployment, old := must(s.deployment()), s.relays
+	deployment, old := Must(s.deployment()), s.relays
 	replicas := *deployment.Spec.Replicas
 	s.relays = nil
 	for range replicas {
@@ -153,7 +154,7 @@ func (s *subject) startRelay(deployment *appsv1.Deployment) *fakeRelay {
 		}
 		report := status.Report{Ready: true, Config: status.Config{Digest: config.Digest([]byte(file)), Revision: pod.Annotations[revisionAnnotation]}}
 		edit(&report)
-		json.NewEncoder(response).Encode(report)
+		_ = json.NewEncoder(response).Encode(report)
 	})
 	server.Start()
 	DeferCleanup(server.Close)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/test/support/process"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 var _ = Describe("The schema", func() {
@@ -22,7 +23,7 @@ var _ = Describe("The schema", func() {
 	render := func(spec string) config.Config {
 		object := manifest("default", "chat", spec)
 		Expect(kube.Create(ctx, object, client.DryRunAll)).To(Succeed())
-		_, parsed, err := renderConfig(must(decode(object)).Spec)
+		_, parsed, err := renderConfig(Must(decode(object)).Spec)
 		Expect(err).NotTo(HaveOccurred())
 		return parsed
 	}
@@ -30,7 +31,7 @@ var _ = Describe("The schema", func() {
 	It("has the relay's own defaults", func() {
 		object := manifest("default", "chat", "")
 		Expect(kube.Create(ctx, object, client.DryRunAll)).To(Succeed())
-		spec := must(decode(object)).Spec
+		spec := Must(decode(object)).Spec
 		// Read over zeros, so that a default missing from the schema cannot be filled in by the relay's.
 		var defaults config.Config
 		file, _, err := renderConfig(spec)
@@ -55,7 +56,7 @@ rails: {rpcURL: "http://web/_anycable", channelPrefix: "a: #b"}
 limits: {connections: 1, subscriptions: 2, commandsPerSecond: 3, commandBytes: 2000, payloadBytes: 3000,
   backlogBytes: 4000, totalBacklogBytes: 5000000000, replayMessages: 6, appCalls: 7}
 console: {enabled: true}`
-		Expect(render(settings)).To(Equal(must(config.Parse([]byte(settings)))))
+		Expect(render(settings)).To(Equal(Must(config.Parse([]byte(settings)))))
 		Expect(render(settings).Tuning.Retention.Duration).To(Equal(36 * time.Hour))
 		Expect(render(`auth: {requireJWT: true, jwtKeySecretRef: {name: a, key: b}}`).Auth.RequireJWT).To(BeTrue())
 		Expect(render(`rails: {}`).Rails).NotTo(BeNil())
@@ -121,7 +122,7 @@ console: {enabled: true}`
 
 	It("describes every field of its own, with its default", func() {
 		var crd apiextensionsv1.CustomResourceDefinition
-		Expect(yaml.Unmarshal(must(os.ReadFile(process.InCheckout("config", "crd", "tidewire.dev_realtimeclusters.yaml"))), &crd)).To(Succeed())
+		Expect(yaml.Unmarshal(Must(os.ReadFile(process.InCheckout("config", "crd", "tidewire.dev_realtimeclusters.yaml"))), &crd)).To(Succeed())
 		var check func(path string, object apiextensionsv1.JSONSchemaProps)
 		check = func(path string, object apiextensionsv1.JSONSchemaProps) {
 			for name, field := range object.Properties {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/internal/status"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 var _ = Describe("Status", func() {
@@ -70,7 +71,7 @@ var _ = Describe("Status", func() {
 
 	It("names what keeps a pod from running, until that pod is being replaced", func() {
 		s := o.deploy("chat", "replicas: 1")
-		pod := s.newPod(must(s.deployment()).Spec.Template)
+		pod := s.newPod(Must(s.deployment()).Spec.Template)
 		crash := func(exit corev1.ContainerState) {
 			setContainer(pod, corev1.ContainerStatus{State: waiting("CrashLoopBackOff"), LastTerminationState: exit, RestartCount: 1})
 		}
@@ -95,7 +96,7 @@ var _ = Describe("Status", func() {
 			v1alpha1.ReasonPodsNotCreated: {Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue},
 			v1alpha1.ReasonRolloutStuck:   {Type: appsv1.DeploymentProgressing, Status: corev1.ConditionFalse},
 		} {
-			deployment := must(s.deployment())
+			deployment := Must(s.deployment())
 			deployment.Status.ObservedGeneration, deployment.Status.Conditions = deployment.Generation, []appsv1.DeploymentCondition{condition}
 			Expect(kube.Status().Update(ctx, deployment)).To(Succeed())
 			Eventually(s.conditions).Should(HaveKeyWithValue(v1alpha1.Ready, "False "+reason))
@@ -179,7 +180,7 @@ var _ = Describe("New settings", func() {
 		revision = relay.annotation(revisionAnnotation)()
 		o.setSecret("keys", "streams", "new\nold")
 		Eventually(relay.annotation(revisionAnnotation)).ShouldNot(Equal(revision))
-		Expect(must(s.deployment()).Generation).To(BeEquivalentTo(1))
+		Expect(Must(s.deployment()).Generation).To(BeEquivalentTo(1))
 		Expect(s.jobs()).To(BeEmpty())
 	})
 

@@ -20,6 +20,7 @@ import (
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/test/support/process"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 var (
@@ -51,7 +52,7 @@ var _ = SynchronizedBeforeSuite(func() []byte {
 		Set("advertise-address", "127.0.0.1").
 		Set("service-cluster-ip-range", "10.96.0.0/16").
 		Append("enable-admission-plugins", "OwnerReferencesPermissionEnforcement")
-	must(environment.Start())
+	Must(environment.Start())
 	connect(environment.KubeConfig)
 	kubectl("", "apply", "--kustomize", process.InCheckout("config", "default"))
 	kubectl("", "wait", "--for=condition=Established", "crd/realtimeclusters.tidewire.dev", "--timeout=60s")
@@ -59,7 +60,7 @@ var _ = SynchronizedBeforeSuite(func() []byte {
 }, func(kubeconfig []byte) {
 	connect(kubeconfig)
 	Expect(v1alpha1.AddToScheme(scheme.Scheme)).To(Succeed())
-	kube = must(client.New(adminConfig, client.Options{}))
+	kube = Must(client.New(adminConfig, client.Options{}))
 	Eventually(func() error { return kube.List(ctx, &v1alpha1.RealtimeClusterList{}) }).Should(Succeed())
 })
 
@@ -68,14 +69,8 @@ var _ = SynchronizedAfterSuite(func() {}, func() { Expect(environment.Stop()).To
 func connect(kubeconfig []byte) {
 	kubeconfigFile = filepath.Join(GinkgoT().TempDir(), "kubeconfig")
 	Expect(os.WriteFile(kubeconfigFile, kubeconfig, 0o600)).To(Succeed())
-	adminConfig = must(clientcmd.RESTConfigFromKubeConfig(kubeconfig))
+	adminConfig = Must(clientcmd.RESTConfigFromKubeConfig(kubeconfig))
 	adminConfig.QPS = -1
-}
-
-func must[T any](value T, err error) T {
-	GinkgoHelper()
-	Expect(err).NotTo(HaveOccurred())
-	return value
 }
 
 // tool runs kubectl or helm against the test's API server.
@@ -88,5 +83,5 @@ func tool(name, input string, args ...string) (string, error) {
 
 func kubectl(input string, args ...string) string {
 	GinkgoHelper()
-	return must(tool("kubectl", input, args...))
+	return Must(tool("kubectl", input, args...))
 }

@@ -99,10 +99,10 @@ var _ = Describe("An outbox", func() {
 		p := open(budget)
 		Expect(p.Stage(&outbox.Frame{Head: []byte("a"), Body: []byte("b"), Tail: []byte("c")})).To(BeTrue())
 		Expect(p.Stage(filled("d", 2))).To(BeFalse())
-		p.reader.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
+		Expect(p.reader.SetReadDeadline(time.Now().Add(50 * time.Millisecond))).To(Succeed())
 		Expect(p.reader.Read(make([]byte, 1))).Error().To(MatchError(os.ErrDeadlineExceeded))
 
-		p.reader.SetReadDeadline(time.Now().Add(time.Minute))
+		Expect(p.reader.SetReadDeadline(time.Now().Add(time.Minute))).To(Succeed())
 		p.Flush()
 		Expect(p.read(5)).To(BeEquivalentTo("abcdd"))
 		Expect(budget.Bytes()).To(BeZero())
@@ -114,7 +114,7 @@ var _ = Describe("An outbox", func() {
 		var unread []byte
 		part := func() []byte {
 			data := make([]byte, random.IntN(2)*random.IntN(1<<random.IntN(18)))
-			source.Read(data)
+			_, _ = source.Read(data)
 			unread = append(unread, data...)
 			return data
 		}

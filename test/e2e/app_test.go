@@ -22,6 +22,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/process"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 const (
@@ -41,9 +42,9 @@ type app struct {
 // newApp has a namespace that enforces `restricted`, and an empty database whose URL is in the Secret chat-db, under uri.
 func newApp() *app {
 	GinkgoHelper()
-	db := must(server.CreateDatabase(soon()))
+	db := Must(server.CreateDatabase(soon()))
 	DeferCleanup(func() error { return db.Drop(soon()) })
-	pool := must(pgxpool.New(context.Background(), db.URL()))
+	pool := Must(pgxpool.New(context.Background(), db.URL()))
 	DeferCleanup(pool.Close)
 
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
@@ -82,7 +83,7 @@ func (a *app) apply(spec string) {
 	cmd := tool("kubectl", "--namespace", a.Namespace, "apply", "--filename", "-")
 	cmd.Stdin = strings.NewReader(fmt.Sprintf(
 		`{"apiVersion": "tidewire.dev/v1alpha1", "kind": "RealtimeCluster", "metadata": {"name": %q}, "spec": %s}`,
-		chat, must(json.Marshal(fields))))
+		chat, Must(json.Marshal(fields))))
 	run(cmd)
 }
 
@@ -165,7 +166,7 @@ func (a *app) serviceURL() string {
 
 func (a *app) portForward(target, port string) string {
 	GinkgoHelper()
-	forward := must(process.Start(tool("kubectl", "--namespace", a.Namespace, "port-forward", target, ":"+port)))
+	forward := Must(process.Start(tool("kubectl", "--namespace", a.Namespace, "port-forward", target, ":"+port)))
 	DeferCleanup(forward.Stop, syscall.SIGTERM)
 	address := regexp.MustCompile(`127\.0\.0\.1:\d+`)
 	Eventually(forward.Stdout).Should(MatchRegexp(address.String()))
@@ -175,7 +176,7 @@ func (a *app) portForward(target, port string) string {
 // insert broadcasts as Solid Cable does.
 func (a *app) insert(channel, payload string) {
 	GinkgoHelper()
-	must(postgres.Insert(soon(), a.Pool, channel, payload))
+	Must(postgres.Insert(soon(), a.Pool, channel, payload))
 }
 
 // sigkill ends a pod's first container without warning, which the Kubernetes API cannot do. Only onNode.

@@ -6,25 +6,12 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/browser"
 	"github.com/tidewire/tidewire/test/support/npm"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
 // allPublic is part of a spec.
 const allPublic = "auth: {publicChannels: ['*']}\n"
-
-func startNode() *npm.Driver {
-	GinkgoHelper()
-	driver := must(npm.Start())
-	DeferCleanup(driver.Close)
-	return driver
-}
-
-func startChromium() *browser.Browser {
-	GinkgoHelper()
-	chromium := must(browser.Launch(soon()))
-	DeferCleanup(chromium.Close)
-	return chromium
-}
 
 // subscribe returns a real client that is subscribed to a public channel.
 func subscribe(node *npm.Driver, kind npm.Kind, url, channel string) (*npm.Client, *npm.Subscription) {
@@ -32,14 +19,14 @@ func subscribe(node *npm.Driver, kind npm.Kind, url, channel string) (*npm.Clien
 	if kind != npm.Transmit {
 		channel = wire.Public(channel)
 	}
-	client := must(node.Open(soon(), npm.Options{Kind: kind, URL: url}))
-	return client, must(client.Subscribe(soon(), channel))
+	client := Must(node.Open(soon(), npm.Options{Kind: kind, URL: url}))
+	return client, Must(client.Subscribe(soon(), channel))
 }
 
 // expectDelivery does the main job once: a row goes in, and a stock client gets it through the Service.
 func (a *app) expectDelivery() {
 	GinkgoHelper()
-	client, subscription := subscribe(startNode(), npm.ActionCable, a.serviceURL(), "news/today")
+	client, subscription := subscribe(StartNode(), npm.ActionCable, a.serviceURL(), "news/today")
 	a.insert("news/today", `"hello"`)
 	Eventually(subscription.Messages).Should(Equal([]string{`"hello"`}))
 	Expect(client.Close(soon())).To(Succeed())

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/npm"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -48,9 +49,9 @@ func roomName(room int) string { return "room/" + strconv.Itoa(room) }
 
 func gatherCrowd(a *app) *crowd {
 	GinkgoHelper()
-	c := &crowd{pool: must(pgxpool.New(context.Background(), a.DB.URL()+"&pool_max_conns="+strconv.Itoa(rooms)))}
+	c := &crowd{pool: Must(pgxpool.New(context.Background(), a.DB.URL()+"&pool_max_conns="+strconv.Itoa(rooms)))}
 	DeferCleanup(c.pool.Close)
-	url, node := a.serviceURL(), startNode()
+	url, node := a.serviceURL(), StartNode()
 	for i := range realClients {
 		c.addReal(node, []npm.Kind{npm.AnyCableExtended, npm.Transmit}[i/rooms%2], url, i%rooms)
 	}

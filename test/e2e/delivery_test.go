@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tidewire/tidewire/test/support/npm"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -19,7 +20,7 @@ var _ = Describe("A RealtimeCluster", Ordered, ContinueOnFailure, func() {
 	)
 
 	BeforeAll(func() {
-		app, node = newApp(), startNode()
+		app, node = newApp(), StartNode()
 		app.deploy("replicas: 3\ndrain: {window: 1s}\n" + allPublic)
 	})
 
@@ -53,7 +54,7 @@ var _ = Describe("A RealtimeCluster", Ordered, ContinueOnFailure, func() {
 
 		replicas := map[string]bool{}
 		Eventually(func() map[string]bool {
-			stream := must(wire.OpenStream(soon(), url, wire.Options{}))
+			stream := Must(wire.OpenStream(soon(), url, wire.Options{}))
 			defer stream.Close()
 			Expect(stream.Subscribe(soon(), url, "probe")).To(Equal(http.StatusNoContent))
 			replicas[stream.Header.Get("X-Tidewire-Replica")] = true

@@ -18,6 +18,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/browser"
 	"github.com/tidewire/tidewire/test/support/process"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 // The clone has what is committed, and runs a cluster of its own.
@@ -30,12 +31,12 @@ var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPrior
 		printed  = func(pattern string) string { return regexp.MustCompile(pattern).FindStringSubmatch(demo.Stdout())[1] }
 		replicas = func(page *browser.Page) (names []string) {
 			for _, pane := range panes {
-				names = append(names, must(page.Text(soon(), pane+".connected .replica")))
+				names = append(names, Must(page.Text(soon(), pane+".connected .replica")))
 			}
 			return names
 		}
 		count = func(page *browser.Page, selector string) int {
-			return must(strconv.Atoi(strings.ReplaceAll(must(page.Text(soon(), selector)), ",", "")))
+			return Must(strconv.Atoi(strings.ReplaceAll(Must(page.Text(soon(), selector)), ",", "")))
 		}
 	)
 
@@ -51,7 +52,7 @@ var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPrior
 		case <-demo.Exited():
 		default:
 			Expect(syscall.Kill(-demo.PID(), syscall.SIGINT)).To(Succeed())
-			must(demo.Wait(soon()))
+			Must(demo.Wait(soon()))
 		}
 	}
 
@@ -65,18 +66,18 @@ var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPrior
 
 		cmd := exec.Command("make", "--directory", clone, "demo")
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
-		demo = must(process.Start(cmd))
+		demo = Must(process.Start(cmd))
 		DeferCleanup(interrupt)
 		Eventually(func() string {
 			Expect(demo.Exited()).NotTo(BeClosed(), demo.Stdout()+demo.Stderr())
 			return demo.Stdout()
 		}).WithTimeout(10 * time.Minute).Should(ContainSubstring("Ctrl-C"))
 
-		chromium := startChromium()
+		chromium := StartChromium()
 		for i := range windows {
-			windows[i] = must(chromium.Open(soon(), printed(`Page: +(\S+)`)))
+			windows[i] = Must(chromium.Open(soon(), printed(`Page: +(\S+)`)))
 			for _, pane := range panes {
-				must(windows[i].Text(soon(), pane+" .received.nonzero"))
+				Must(windows[i].Text(soon(), pane+" .received.nonzero"))
 			}
 		}
 	})
@@ -99,7 +100,7 @@ var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPrior
 	})
 
 	It("serves the console", func() {
-		response := must(http.Get(printed(`Console: +(\S+)`)))
+		response := Must(http.Get(printed(`Console: +(\S+)`)))
 		defer response.Body.Close()
 		Expect(response).To(HaveHTTPStatus(http.StatusOK))
 		Expect(io.ReadAll(response.Body)).To(ContainSubstring("<title>"))
@@ -121,7 +122,7 @@ var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPrior
 
 	It("would show a lost or duplicated token", func() {
 		psql := exec.Command(filepath.Join(clone, "hack", "cluster.sh"), "exec", process.InCheckout(".tools", "postgres-18", "bin", "psql"),
-			strings.TrimSpace(string(must(os.ReadFile(filepath.Join(clone, ".run", "demo", "database-url"))))),
+			strings.TrimSpace(string(Must(os.ReadFile(filepath.Join(clone, ".run", "demo", "database-url"))))),
 			"--command", `select tidewire.publish('demo/tokens', '{"n": 100000, "text": ""}') from generate_series(1, 2)`)
 		psql.Env = append(os.Environ(), "CLUSTER=demo")
 		run(psql)
@@ -134,8 +135,8 @@ var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPrior
 
 	It("stops everything on Ctrl-C", func() {
 		state := filepath.Join(clone, ".run", "demo")
-		node := "/proc/" + strings.TrimSpace(string(must(os.ReadFile(filepath.Join(state, "pid")))))
-		cgroups := strings.Fields(string(must(os.ReadFile(filepath.Join(state, "cgroups")))))
+		node := "/proc/" + strings.TrimSpace(string(Must(os.ReadFile(filepath.Join(state, "pid")))))
+		cgroups := strings.Fields(string(Must(os.ReadFile(filepath.Join(state, "cgroups")))))
 
 		interrupt()
 

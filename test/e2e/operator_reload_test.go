@@ -26,6 +26,7 @@ import (
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/postgres"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -83,7 +84,7 @@ var _ = Describe("The operator, under 1,000 connections,", onNode, Ordered, func
 	BeforeAll(func() {
 		app = newApp()
 		// The publisher's own login must outlast the rotation.
-		app.Pool = must(pgxpool.New(context.Background(), app.DB.AsSuperuser().URL()))
+		app.Pool = Must(pgxpool.New(context.Background(), app.DB.AsSuperuser().URL()))
 		DeferCleanup(app.Pool.Close)
 		app.setSecret("keys", "streams", "old")
 		app.deploy(twoRelays + auth + "tuning: {lateCommitWindow: 1h}")
@@ -118,9 +119,9 @@ var _ = Describe("The operator, under 1,000 connections,", onNode, Ordered, func
 	})
 
 	It("changes lateCommitWindow, and reports the publisher that is then past it", func() {
-		holder := must(app.Pool.Begin(soon()))
-		defer holder.Rollback(soon())
-		must(postgres.Insert(soon(), holder, "elsewhere", "1"))
+		holder := Must(app.Pool.Begin(soon()))
+		defer func() { _ = holder.Rollback(soon()) }()
+		Must(postgres.Insert(soon(), holder, "elsewhere", "1"))
 		broadcast()
 		Consistently(app.condition(v1alpha1.PublisherOpen)).WithTimeout(8 * time.Second).WithPolling(time.Second).Should(BeNil())
 
@@ -179,7 +180,7 @@ var _ = Describe("The operator, under 1,000 connections,", onNode, Ordered, func
 // selfSigned returns a certificate for the node's address, which is its own authority, and its key.
 func selfSigned(name string) (certificate, key string) {
 	GinkgoHelper()
-	private := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	private := Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.ParseIP(nodeIP)},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
@@ -187,8 +188,8 @@ func selfSigned(name string) (certificate, key string) {
 	encode := func(kind string, der []byte) string {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
-	return encode("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, template, template, private.Public(), private))),
-		encode("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(private)))
+	return encode("CERTIFICATE", Must(x509.CreateCertificate(rand.Reader, template, template, private.Public(), private))),
+		encode("PRIVATE KEY", Must(x509.MarshalPKCS8PrivateKey(private)))
 }
 
 var _ = Describe("The operator, with database certificates,", onNode, func() {
@@ -201,15 +202,15 @@ var _ = Describe("The operator, with database certificates,", onNode, func() {
 			Expect(os.WriteFile(filepath.Join(dir, name), []byte(contents), 0o600)).To(Succeed())
 			return filepath.Join(dir, name)
 		}
-		secure := must(postgres.Start(soon(), postgres.Options{Version: 18, Settings: map[string]string{
+		secure := Must(postgres.Start(soon(), postgres.Options{Version: 18, Settings: map[string]string{
 			"ssl": "on", "ssl_cert_file": file("server.crt", serverCert), "ssl_key_file": file("server.key", serverKey),
 			"ssl_ca_file": file("clients.crt", firstCert+renewedCert),
 		}}))
 		DeferCleanup(secure.Close)
 
 		app := newApp()
-		app.DB = must(secure.CreateDatabase(soon()))
-		admin := must(pgx.Connect(soon(), app.DB.AsSuperuser().URL()))
+		app.DB = Must(secure.CreateDatabase(soon()))
+		admin := Must(pgx.Connect(soon(), app.DB.AsSuperuser().URL()))
 		defer admin.Close(soon())
 		presented := func() ([]string, error) {
 			rows, _ := admin.Query(soon(), `SELECT DISTINCT client_dn FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'tidewire'`)
@@ -240,7 +241,7 @@ database:
 		app.reload(func() { app.setSecret("ca", "ca.crt", serverCert+nextCert) })
 		file("server.crt", nextCert)
 		file("server.key", nextKey)
-		must(admin.Exec(soon(), "SELECT pg_reload_conf()"))
+		Must(admin.Exec(soon(), "SELECT pg_reload_conf()"))
 		app.sql(endRelaySessions)
 		Eventually(presented).Should(ConsistOf("/CN=renewed"))
 	})

@@ -20,6 +20,7 @@ import (
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/process"
 	"github.com/tidewire/tidewire/test/support/proxy"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 // twoRelays is part of a spec.
@@ -34,7 +35,7 @@ func (a *app) conditions() ([]metav1.Condition, kstatus.Status) {
 	var cluster v1alpha1.RealtimeCluster
 	Expect(runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &cluster)).To(Succeed())
 	Expect(fmt.Sprint(cluster.Status)).NotTo(ContainSubstring(a.DB.Password))
-	return cluster.Status.Conditions, must(kstatus.Compute(object)).Status
+	return cluster.Status.Conditions, Must(kstatus.Compute(object)).Status
 }
 
 func (a *app) condition(name string) func() *metav1.Condition {
@@ -102,8 +103,8 @@ func (a *app) expectUndisturbed(pods []corev1.Pod) {
 // exposeToPods puts a breakable proxy between the pods and an address. Only onNode.
 func exposeToPods(address string) *proxy.Proxy {
 	GinkgoHelper()
-	_, port, _ := net.SplitHostPort(must(process.FreeAddr()))
-	link := must(proxy.StartAt(net.JoinHostPort(nodeIP, port), address))
+	_, port, _ := net.SplitHostPort(Must(process.FreeAddr()))
+	link := Must(proxy.StartAt(net.JoinHostPort(nodeIP, port), address))
 	DeferCleanup(link.Close)
 	return link
 }
@@ -156,7 +157,7 @@ var _ = Describe("The operator, with relays serving,", onNode, Ordered, func() {
 		app.setSecret("chat-db", "uri", app.DB.At(link.Addr).URL())
 		app.deploy(spec)
 		serving = app.relays()
-		_, subscription = subscribe(startNode(), npm.ActionCable, app.serviceURL(), "room")
+		_, subscription = subscribe(StartNode(), npm.ActionCable, app.serviceURL(), "room")
 	})
 
 	// The stock client cannot resume, so each message shows that its one connection has lasted.

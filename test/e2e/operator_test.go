@@ -18,6 +18,7 @@ import (
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/test/support/process"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 func operatorPod() corev1.Pod {
@@ -108,11 +109,11 @@ pod:
 		// The operator signs its own certificate.
 		scraper := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
 		scrapeAs := func(account string) int {
-			request := must(http.NewRequest(http.MethodGet, "https://"+net.JoinHostPort(operatorPod().Status.PodIP, "8443")+"/metrics", nil))
+			request := Must(http.NewRequest(http.MethodGet, "https://"+net.JoinHostPort(operatorPod().Status.PodIP, "8443")+"/metrics", nil))
 			if account != "" {
 				request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(app.kubectl("create", "token", account)))
 			}
-			response := must(scraper.Do(request))
+			response := Must(scraper.Do(request))
 			defer response.Body.Close()
 			return response.StatusCode
 		}
@@ -127,7 +128,7 @@ var _ = Describe("The operator's chart", onNode, Serial, func() {
 		chart := GinkgoT().TempDir()
 		Expect(os.CopyFS(chart, os.DirFS(process.InCheckout("charts", "tidewire")))).To(Succeed())
 		crd := filepath.Join(chart, "files", "crd.yaml")
-		Expect(os.WriteFile(crd, bytes.Replace(must(os.ReadFile(crd)), []byte("- rtc"), []byte("- later"), 1), 0o600)).To(Succeed())
+		Expect(os.WriteFile(crd, bytes.Replace(Must(os.ReadFile(crd)), []byte("- rtc"), []byte("- later"), 1), 0o600)).To(Succeed())
 		DeferCleanup(func() { installOperator() })
 
 		helm("upgrade", release, chart, "--namespace", operatorNamespace, "--reuse-values")
@@ -146,9 +147,9 @@ var _ = Describe("The operator, when it is gone,", onNode, Serial, func() {
 		firstLeader := leader()
 
 		By("killing it while the migration waits for a lock")
-		lock := must(app.Pool.Begin(soon()))
-		defer lock.Rollback(soon())
-		must(lock.Exec(soon(), "SELECT pg_advisory_xact_lock(hashtextextended('tidewire migrate', 0))"))
+		lock := Must(app.Pool.Begin(soon()))
+		defer func() { _ = lock.Rollback(soon()) }()
+		Must(lock.Exec(soon(), "SELECT pg_advisory_xact_lock(hashtextextended('tidewire migrate', 0))"))
 		app.apply(twoRelays + allPublic + "image: " + nextImage)
 		Eventually(func() (waiting bool, err error) {
 			err = lock.QueryRow(soon(), "SELECT count(*) > 0 FROM pg_locks WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))").Scan(&waiting)

@@ -12,6 +12,8 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 var _ = Describe("2,000 resuming clients, at 100 messages a second through the Service,", onNode, Ordered, SpecPriority(2), func() {
@@ -119,7 +121,7 @@ func (a *app) awaitReplaced(old []string, replicas int) {
 // watchExits records the exit code of each deleted pod that had been ready. The kubelet's SIGKILL gives 137.
 func (a *app) watchExits() func() map[string]int32 {
 	GinkgoHelper()
-	watcher := must(kube.Watch(context.Background(), &corev1.PodList{}, a.selectRelays()...))
+	watcher := Must(kube.Watch(context.Background(), &corev1.PodList{}, a.selectRelays()...))
 	DeferCleanup(watcher.Stop)
 	var mu sync.Mutex
 	codes, served := map[string]int32{}, map[string]bool{}

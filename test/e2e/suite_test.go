@@ -27,6 +27,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/process"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 const (
@@ -71,11 +72,11 @@ func TestEndToEnd(t *testing.T) {
 }
 
 var _ = SynchronizedBeforeSuite(func() { installOperator() }, func() {
-	config := must(clientcmd.BuildConfigFromFlags("", kubeconfig))
+	config := Must(clientcmd.BuildConfigFromFlags("", kubeconfig))
 	config.QPS = -1
-	kube = must(client.NewWithWatch(config, client.Options{Scheme: scheme.Scheme}))
+	kube = Must(client.NewWithWatch(config, client.Options{Scheme: scheme.Scheme}))
 
-	database := must(url.Parse(os.Getenv("E2E_DATABASE_URL")))
+	database := Must(url.Parse(os.Getenv("E2E_DATABASE_URL")))
 	password, _ := database.User.Password()
 	server = postgres.Endpoint{Addr: database.Host, Password: password}
 	podsPostgres = cmp.Or(os.Getenv("E2E_DATABASE_POD_ADDRESS"), database.Host)
@@ -92,19 +93,8 @@ func installOperator(helmArgs ...string) {
 	}, helmArgs...)...)
 }
 
-// must unwraps a result, failing the spec on an error.
-func must[T any](value T, err error) T {
-	GinkgoHelper()
-	Expect(err).NotTo(HaveOccurred())
-	return value
-}
-
 // soon is a context for one step.
-func soon() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	time.AfterFunc(patience, cancel)
-	return ctx
-}
+func soon() context.Context { return Within(patience) }
 
 // tool is kubectl or helm, pointed at the cluster under test.
 func tool(name string, args ...string) *exec.Cmd {
@@ -116,7 +106,7 @@ func tool(name string, args ...string) *exec.Cmd {
 // run returns the standard output of a command that must succeed.
 func run(cmd *exec.Cmd) string {
 	GinkgoHelper()
-	return must(process.Run(soon(), cmd))
+	return Must(process.Run(soon(), cmd))
 }
 
 func kubectl(args ...string) string {

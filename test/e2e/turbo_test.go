@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tidewire/tidewire/test/support/browser"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -20,8 +21,8 @@ var _ = Describe("A Turbo page in Chromium", onNode, func() {
 		app.deploy("replicas: 2\ndrain: {window: 2s}\nauth: {streamKeySecretRef: {name: chat-keys, key: streams}}")
 		old := names(app.pods())
 
-		chromium := startChromium()
-		page := must(chromium.Open(soon(), must(chromium.Serve(soon(), browser.Site{
+		chromium := StartChromium()
+		page := Must(chromium.Open(soon(), Must(chromium.Serve(soon(), browser.Site{
 			Relay: app.serviceURL(),
 			Body: `<p id="connections">0</p><p id="answer"></p>
 				<turbo-cable-stream-source channel="Turbo::StreamsChannel" signed-stream-name="` + wire.Sign(key, "answer") + `">
@@ -34,7 +35,7 @@ var _ = Describe("A Turbo page in Chromium", onNode, func() {
 				cable.on("connect", () => connections.textContent++)
 				start(cable)`,
 		}))))
-		must(page.Text(soon(), "turbo-cable-stream-source[connected]"))
+		Must(page.Text(soon(), "turbo-cable-stream-source[connected]"))
 
 		var answer strings.Builder
 		sent := 0
@@ -43,7 +44,7 @@ var _ = Describe("A Turbo page in Chromium", onNode, func() {
 				sent++
 				token := fmt.Sprintf("é%d ", sent)
 				answer.WriteString(token)
-				must(app.Pool.Exec(soon(), "select tidewire.publish('answer', to_json($1::text))",
+				Must(app.Pool.Exec(soon(), "select tidewire.publish('answer', to_json($1::text))",
 					`<turbo-stream action="append" target="answer"><template>`+token+`</template></turbo-stream>`))
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -41,9 +42,9 @@ var _ = Describe("Access", func() {
 
 	It("gives the stock client streams by Rails' own tokens or a public name, and rejects everything else", func() {
 		const derived = "04eaeb9232bfae52ccfe9d3db6ff104ceab218f3a6d641d4627e41deee91740020c236a9cc9637dfa2fbd6bd495e2d1d47c6edbd4741fb5a3a7bfcc188adb337"
-		keys := "test-key\ntest-secret\nbase64:" + base64.StdEncoding.EncodeToString(must(hex.DecodeString(derived))) + "\n"
+		keys := "test-key\ntest-secret\nbase64:" + base64.StdEncoding.EncodeToString(Must(hex.DecodeString(derived))) + "\n"
 		r := startRelay(db, relay.Options{Config: "auth: {publicChannels: [news/*]}", Files: map[string]string{config.StreamKeyVar: keys}})
-		client := must(startNode().Open(soon(), npm.Options{Kind: npm.ActionCable, URL: r.URL}))
+		client := Must(StartNode().Open(soon(), npm.Options{Kind: npm.ActionCable, URL: r.URL}))
 
 		for stream, identifier := range map[string]string{
 			"Z2lkOi8vYXBwL1Jvb20vMQ:messages": wire.Turbo("IloybGtPaTh2WVhCd0wxSnZiMjB2TVE6bWVzc2FnZXMi--ca08f8124f4697695669b4337ae720fc1727c5e0fdd7a427e8fd5d1abb8f8076"),
@@ -51,7 +52,7 @@ var _ = Describe("Access", func() {
 			"chat/1":                          wire.Signed("ImNoYXQvMSI=--76cc4605beaa793e88080cb2de618e4d9ed833ef34aa9bd7b50c2ade12b7b678"),
 			"news/café":                       wire.Public("news/café"),
 		} {
-			subscription := must(client.Subscribe(soon(), identifier))
+			subscription := Must(client.Subscribe(soon(), identifier))
 			insert(db.Pool, stream, fmt.Sprintf("%q", stream))
 			Expect(subscription.Next(soon())).To(MatchJSON(fmt.Sprintf("%q", stream)))
 		}

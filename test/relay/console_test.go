@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/browser"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -28,7 +29,7 @@ var _ = Describe("The console", func() {
 		r := startRelay(newDatabase(), relay.Options{})
 		paths := []string{"/", "/console/state", "/console/main.js"}
 		ask := func(method, url string) *http.Response {
-			response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(soon(), method, url, nil))))
+			response := Must(http.DefaultClient.Do(Must(http.NewRequestWithContext(soon(), method, url, nil))))
 			DeferCleanup(response.Body.Close)
 			return response
 		}
@@ -68,10 +69,10 @@ var _ = Describe("The console", func() {
 		openStream(there.URL, wire.Options{}, channel)
 		db.exec(`select from tidewire.consume($1, 1)`, consumer)
 		open := db.begin()
-		must(open.Exec(soon(), `select set_config('application_name', $1, true)`, application))
+		Must(open.Exec(soon(), `select set_config('application_name', $1, true)`, application))
 		insert(open, "quiet", `"`+payload+`"`)
 
-		page := must(startChromium().Open(soon(), here.AdminURL))
+		page := Must(StartChromium().Open(soon(), here.AdminURL))
 		texts := func(selector string) func() (any, error) { return consoleTexts(page, selector) }
 
 		By("telling this relay's figures from the cluster's")
@@ -98,7 +99,7 @@ var _ = Describe("The console", func() {
 		By("holding no payload, and loading nothing from elsewhere")
 		Expect(here.Admin("/console/state")).NotTo(ContainSubstring(payload))
 		Expect(page.Eval(soon(), `performance.getEntriesByType('resource').map(({ name }) => new URL(name).host)`)).
-			To(HaveEach(must(url.Parse(here.AdminURL)).Host))
+			To(HaveEach(Must(url.Parse(here.AdminURL)).Host))
 		Expect(page.Errors(soon())).To(BeEmpty())
 
 		By("losing the database, and then the relay")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -17,8 +18,8 @@ var _ = Describe("Delivery with default tuning, to the stock client on three rel
 	)
 	subscribeEverywhere := func() (subscriptions []*npm.Subscription) {
 		for _, r := range relays {
-			client := must(node.Open(soon(), npm.Options{Kind: npm.ActionCable, URL: r.URL}))
-			subscriptions = append(subscriptions, must(client.Subscribe(soon(), wire.Public("chat"))))
+			client := Must(node.Open(soon(), npm.Options{Kind: npm.ActionCable, URL: r.URL}))
+			subscriptions = append(subscriptions, Must(client.Subscribe(soon(), wire.Public("chat"))))
 		}
 		return subscriptions
 	}
@@ -34,7 +35,7 @@ var _ = Describe("Delivery with default tuning, to the stock client on three rel
 	BeforeEach(func() {
 		db = newDatabase()
 		relays = startRelays(3, db, relay.Options{Config: allPublic})
-		node = startNode()
+		node = StartNode()
 	})
 
 	It("gives a quick commit at once, a late one when it commits, and a rollback never", func() {

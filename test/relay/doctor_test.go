@@ -12,6 +12,7 @@ import (
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/process"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -57,7 +58,7 @@ var _ = Describe("tidewire doctor", func() {
 		db := emptyDatabase()
 		contents := func() string {
 			// Each dump has a random key.
-			return regexp.MustCompile(`(?m)^\\(un)?restrict .*$`).ReplaceAllString(must(db.Dump(soon())), "")
+			return regexp.MustCompile(`(?m)^\\(un)?restrict .*$`).ReplaceAllString(Must(db.Dump(soon())), "")
 		}
 		before := contents()
 		Expect(examine(db.Database, "")).To(And(exitsWith(status.SchemaMissing), says("warn", "config", "no client could subscribe"),
@@ -74,7 +75,7 @@ var _ = Describe("tidewire doctor", func() {
 	It("names what is wrong with the config or the URL, and never the password", func() {
 		db := emptyDatabase().Database
 		Expect(examine(db, "tuning: {retention: soon}")).To(And(exitsWith(status.InvalidConfig), says("FIX", "config", "tuning.retention")))
-		Expect(examine(db.At(must(process.FreeAddr())), allPublic)).To(exitsWith(status.DatabaseUnreachable))
+		Expect(examine(db.At(Must(process.FreeAddr())), allPublic)).To(exitsWith(status.DatabaseUnreachable))
 		wrongPassword, wrongName := db, db
 		wrongPassword.Password, wrongName.Name = "not-the-password", "absent"
 		Expect(examine(wrongPassword, allPublic)).To(And(exitsWith(status.AuthenticationFailed), says("FIX", "server", "check the user and password")))
@@ -84,7 +85,7 @@ var _ = Describe("tidewire doctor", func() {
 	})
 
 	It("refuses a standby", func() {
-		standby := must(startPostgres(postgres.Options{}).Standby(soon()))
+		standby := Must(startPostgres(postgres.Options{}).Standby(soon()))
 		DeferCleanup(standby.Close)
 		Expect(examine(standby.Admin(), allPublic)).To(And(exitsWith(status.DatabaseReadOnly), says("FIX", "server", "primary")))
 	})
@@ -93,7 +94,7 @@ var _ = Describe("tidewire doctor", func() {
 		func(prepare func(*database), needsMigration bool) {
 			owner := emptyDatabase()
 			prepare(owner)
-			db := connect(must(owner.CreateRole(soon())))
+			db := connect(Must(owner.CreateRole(soon())))
 			result := examine(db.Database, allPublic)
 			Expect(result).To(says("FIX", "grants", "TO "+db.User))
 			Expect(owner.Exec(soon(), prescribed(result)...)).To(Succeed())
@@ -116,7 +117,7 @@ var _ = Describe("tidewire doctor", func() {
 
 	It("asks for the right to insert only if the relay has a publish key", func() {
 		owner := newDatabase()
-		db := must(owner.CreateRole(soon()))
+		db := Must(owner.CreateRole(soon()))
 		withKey := keys
 		keys = nil
 		Expect(owner.Exec(soon(), prescribed(examine(db, allPublic))...)).To(Succeed())

@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 // A handshake that comes whole with its connection takes another way through the relay than any other.
@@ -21,7 +22,7 @@ var _ = DescribeTable("A WebSocket handshake gets the same answers", func(send f
 		"Sec-WebSocket-Protocol: actioncable-v1-json, actioncable-unsupported\r\n\r\n"
 	r := startRelay(newDatabase(), relay.Options{})
 	answerTo := func(from, to string) *http.Response {
-		return must(http.ReadResponse(send(r, strings.Replace(good, from, to, 1)), nil))
+		return Must(http.ReadResponse(send(r, strings.Replace(good, from, to, 1)), nil))
 	}
 
 	accepted := send(r, good)
@@ -43,12 +44,12 @@ var _ = DescribeTable("A WebSocket handshake gets the same answers", func(send f
 	Entry("when it comes in pieces", func(r *relay.Relay, request string) *bufio.Reader {
 		conn := limitsTCP(r, request[:20])
 		time.Sleep(50 * time.Millisecond)
-		must(io.WriteString(conn, request[20:]))
+		Must(io.WriteString(conn, request[20:]))
 		return bufio.NewReader(conn)
 	}),
 	Entry("when it follows another request", func(r *relay.Relay, request string) *bufio.Reader {
 		answers := bufio.NewReader(limitsTCP(r, "GET / HTTP/1.1\r\nHost: relay\r\n\r\n"+request))
-		must(io.ReadAll(must(http.ReadResponse(answers, nil)).Body))
+		Must(io.ReadAll(Must(http.ReadResponse(answers, nil)).Body))
 		return answers
 	}),
 )

@@ -23,6 +23,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -30,7 +31,7 @@ const limitsMemory = 256 << 20
 
 // limitsCgroup makes a memory cgroup below this process's own. That takes root and cgroup v1; otherwise it returns "".
 func limitsCgroup() string {
-	own := regexp.MustCompile(`(?m)^\d+:memory:(.*)$`).FindSubmatch(must(os.ReadFile("/proc/self/cgroup")))
+	own := regexp.MustCompile(`(?m)^\d+:memory:(.*)$`).FindSubmatch(Must(os.ReadFile("/proc/self/cgroup")))
 	if own == nil {
 		return ""
 	}
@@ -48,7 +49,7 @@ func limitsConfinedRelay(db *database) *relay.Relay {
 	GinkgoHelper()
 	building, cancel := context.WithTimeout(context.Background(), 5*patience)
 	defer cancel()
-	binary := must(relay.Build(building, relay.Optimized))
+	binary := Must(relay.Build(building, relay.Optimized))
 	options := against(db, relay.Options{Config: allPublic, Profiling: true})
 	if cgroup := limitsCgroup(); cgroup == "" {
 		AddReportEntry("no cgroup could be made: peak RSS alone shows the limit")
@@ -58,7 +59,7 @@ func limitsConfinedRelay(db *database) *relay.Relay {
 		Expect(os.WriteFile(script, []byte("#!/bin/sh\necho 0 >\"$CGROUP/cgroup.procs\" && exec \"$RELAY\" \"$@\"\n"), 0o700)).To(Succeed())
 		options.Env, binary = map[string]string{"CGROUP": cgroup, "RELAY": string(binary)}, relay.Binary(script)
 	}
-	r := must(binary.Serve(soon(), options))
+	r := Must(binary.Serve(soon(), options))
 	DeferCleanup(r.Close)
 	Expect(r.WaitReady(soon())).To(Succeed())
 	Expect(r.Metric("go_gc_gomemlimit_bytes")).To(BeEquivalentTo(limitsMemory / 4 * 3))
@@ -68,7 +69,7 @@ func limitsConfinedRelay(db *database) *relay.Relay {
 func limitsPeakRSS(r *relay.Relay) uint64 {
 	GinkgoHelper()
 	Expect(r.Exited()).NotTo(BeClosed(), "the relay died")
-	return must(must(procfs.NewProc(r.PID())).NewStatus()).VmHWM
+	return Must(Must(procfs.NewProc(r.PID())).NewStatus()).VmHWM
 }
 
 // limitsMob is many bad clients. Being refused or cut off is what they should expect, so they ignore errors.
@@ -81,8 +82,8 @@ type limitsMob struct {
 func (m *limitsMob) dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, network, addr)
 	if err == nil {
-		conn.(*net.TCPConn).SetLinger(0)
-		conn.SetWriteDeadline(time.Now().Add(patience))
+		_ = conn.(*net.TCPConn).SetLinger(0)
+		_ = conn.SetWriteDeadline(time.Now().Add(patience))
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.conns = append(m.conns, conn)
@@ -96,14 +97,14 @@ func (m *limitsMob) each(count int, act func(n int)) {
 	for n := range count {
 		group.Go(func() error { act(n); return nil })
 	}
-	group.Wait()
+	_ = group.Wait()
 }
 
 // sockets opens WebSockets that send data, and then stay without reading.
 func (m *limitsMob) sockets(count int, data []byte) {
 	m.each(count, func(int) {
 		if socket, err := wire.DialSocket(soon(), m.relay.URL, wire.Options{Dial: m.dial}); err == nil {
-			socket.Write(data)
+			_, _ = socket.Write(data)
 		}
 	})
 }
@@ -114,7 +115,7 @@ func (m *limitsMob) requests(count int, data string) {
 	m.each(count, func(n int) { conns[n], _ = m.dial(soon(), "tcp", m.relay.Addr) })
 	m.each(count, func(n int) {
 		if conns[n] != nil {
-			io.WriteString(conns[n], data)
+			_, _ = io.WriteString(conns[n], data)
 		}
 	})
 }
@@ -194,7 +195,7 @@ var _ = Describe("A relay limited to 256 MiB", Ordered, ContinueOnFailure, func(
 			GinkgoHelper()
 			cable := subscribeCable(r.URL, wire.Options{})
 			defer cable.Close()
-			must(cable.Write(limitsSubscribes("welcome", 200, 200)))
+			Must(cable.Write(limitsSubscribes("welcome", 200, 200)))
 			for range 200 {
 				Expect(next(cable.Frames).Type).To(Equal("confirm_subscription"))
 			}
@@ -225,11 +226,11 @@ var _ = Describe("A relay limited to 256 MiB", Ordered, ContinueOnFailure, func(
 		Eventually(admission).Should(Succeed())
 		hoard := limitsSubscribes("hoard", 1000, 4000)
 		hoarder := limitsSocket(r)
-		hoarder.SetDeadline(time.Now().Add(patience))
+		Expect(hoarder.SetDeadline(time.Now().Add(patience))).To(Succeed())
 		var reader sync.WaitGroup
-		reader.Go(func() { io.Copy(io.Discard, hoarder.Conn) })
+		reader.Go(func() { _, _ = io.Copy(io.Discard, hoarder.Conn) })
 		for part := range 10 {
-			must(hoarder.Write(hoard[len(hoard)*part/10 : len(hoard)*(part+1)/10]))
+			Must(hoarder.Write(hoard[len(hoard)*part/10 : len(hoard)*(part+1)/10]))
 			Eventually(r.Status).Should(HaveField("Subscriptions", BeNumerically(">=", len(good)+part*100+90)))
 		}
 		burst("hoard", 200, 0)
@@ -244,7 +245,7 @@ var _ = Describe("A relay limited to 256 MiB", Ordered, ContinueOnFailure, func(
 			mob.sockets(10, hoard)
 			return admission()
 		}).Should(Equal(wire.StatusError(http.StatusServiceUnavailable)))
-		mob.each(len(mob.conns), func(n int) { mob.conns[n].Write(largest[:len(largest)-1]) })
+		mob.each(len(mob.conns), func(n int) { _, _ = mob.conns[n].Write(largest[:len(largest)-1]) })
 		mob.requests(1000, halfHead.String())
 		burst("hoard", 20, 0)
 		stop()
@@ -268,8 +269,8 @@ var _ = Describe("A relay limited to 256 MiB", Ordered, ContinueOnFailure, func(
 				return err
 			}
 			defer conn.Close()
-			conn.(*net.TCPConn).SetLinger(0)
-			conn.SetDeadline(time.Now().Add(patience))
+			_ = conn.(*net.TCPConn).SetLinger(0)
+			_ = conn.SetDeadline(time.Now().Add(patience))
 			request := "GET /cable HTTP/1.1\r\nHost: relay\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n" +
 				"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n"
 			awaited := "welcome"
@@ -310,16 +311,16 @@ var _ = Describe("A relay limited to 256 MiB", Ordered, ContinueOnFailure, func(
 		goroutines := func() (float64, error) { return r.Metric("go_goroutines") }
 		heap := func() (float64, error) {
 			// Pools take two collections to empty.
-			must(r.Admin("/debug/pprof/heap?gc=1"))
-			must(r.Admin("/debug/pprof/heap?gc=1"))
+			Must(r.Admin("/debug/pprof/heap?gc=1"))
+			Must(r.Admin("/debug/pprof/heap?gc=1"))
 			return r.Metric("go_memstats_heap_alloc_bytes")
 		}
 
-		goroutinesBefore, heapBefore := must(goroutines()), must(heap())
+		goroutinesBefore, heapBefore := Must(goroutines()), Must(heap())
 		churn(100_000)
 		// The margins are for database connections and for what the runtime keeps: about 20 bytes a connection.
 		Eventually(goroutines).Should(BeNumerically("<=", goroutinesBefore+5))
 		Eventually(heap).WithPolling(time.Second).Should(BeNumerically("<", heapBefore+2<<20))
-		AddReportEntry("heap and goroutines", fmt.Sprintf("%.0f and %.0f, then %.0f and %.0f", heapBefore, goroutinesBefore, must(heap()), must(goroutines())))
+		AddReportEntry("heap and goroutines", fmt.Sprintf("%.0f and %.0f, then %.0f and %.0f", heapBefore, goroutinesBefore, Must(heap()), Must(goroutines())))
 	})
 })

@@ -18,13 +18,14 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
 // limitsSocket is a WebSocket that reads only when asked.
 func limitsSocket(r *relay.Relay) *wire.Socket {
 	GinkgoHelper()
-	socket := must(wire.DialSocket(soon(), r.URL, wire.Options{}))
+	socket := Must(wire.DialSocket(soon(), r.URL, wire.Options{}))
 	DeferCleanup(func() { socket.Close() })
 	return socket
 }
@@ -32,7 +33,7 @@ func limitsSocket(r *relay.Relay) *wire.Socket {
 // limitsEnding reads a socket to its end, and returns the last message and what ended it.
 func limitsEnding(socket *wire.Socket) (last string, err error) {
 	deadline, _ := soon().Deadline()
-	socket.SetReadDeadline(deadline)
+	_ = socket.SetReadDeadline(deadline)
 	for {
 		message, err := socket.Next()
 		if err != nil {
@@ -45,18 +46,18 @@ func limitsEnding(socket *wire.Socket) (last string, err error) {
 // limitsTCP opens a bare connection and sends text on it.
 func limitsTCP(r *relay.Relay, text string) net.Conn {
 	GinkgoHelper()
-	conn := must(net.Dial("tcp", r.Addr))
+	conn := Must(net.Dial("tcp", r.Addr))
 	DeferCleanup(func() { conn.Close() })
 	deadline, _ := soon().Deadline()
-	conn.SetDeadline(deadline)
-	io.WriteString(conn, text)
+	_ = conn.SetDeadline(deadline)
+	_, _ = io.WriteString(conn, text)
 	return conn
 }
 
 // limitsOnSocket runs a system call on a connection's descriptor.
 func limitsOnSocket(conn net.Conn, call func(fd int) error) {
 	GinkgoHelper()
-	Expect(must(conn.(*net.TCPConn).SyscallConn()).Control(func(fd uintptr) { Expect(call(int(fd))).To(Succeed()) })).To(Succeed())
+	Expect(Must(conn.(*net.TCPConn).SyscallConn()).Control(func(fd uintptr) { Expect(call(int(fd))).To(Succeed()) })).To(Succeed())
 }
 
 func limitsFrame(frame ws.Frame) []byte { return ws.MustCompileFrame(ws.MaskFrame(frame)) }
@@ -89,7 +90,7 @@ var _ = Describe("Limits", func() {
 			string(limitsFrame(ws.NewFrame(ws.OpText, false, []byte(command[:9]))))+string(limitsFrame(ws.NewPingFrame([]byte("here?"))))+
 			string(limitsFrame(ws.NewFrame(ws.OpContinuation, true, []byte(command[9:])))))
 		source := bufio.NewReader(conn)
-		response := must(http.ReadResponse(source, nil))
+		response := Must(http.ReadResponse(source, nil))
 		Expect(response.Header.Get("Sec-WebSocket-Accept")).To(Equal("s3pPLMBiTxaQ9kYGzzhZRbK+xOo="))
 		Expect(response.Header).NotTo(HaveKey("Sec-Websocket-Extensions"))
 		nextFrame := func() (ws.Frame, error) { return ws.ReadFrame(source) } //nolint:staticcheck // The peer is our own relay.
@@ -98,7 +99,7 @@ var _ = Describe("Limits", func() {
 
 		By("echoing a close, and hanging up first")
 		goodbye := ws.NewCloseFrame(ws.NewCloseFrameBody(4000, ""))
-		must(conn.Write(limitsFrame(goodbye)))
+		Must(conn.Write(limitsFrame(goodbye)))
 		Eventually(nextFrame).Should(Equal(goodbye))
 		Expect(source.ReadByte()).Error().To(MatchError(io.EOF))
 
@@ -109,7 +110,7 @@ var _ = Describe("Limits", func() {
 			string(limitsFrame(ws.NewTextFrame([]byte{0xff}))):   ws.StatusInvalidFramePayloadData,
 		} {
 			socket := limitsSocket(r)
-			must(io.WriteString(socket, frame))
+			Must(io.WriteString(socket, frame))
 			expectClosed(socket, code, "")
 		}
 		Expect(http.Get(r.URL + "/cable")).To(HaveHTTPStatus(http.StatusBadRequest))
@@ -124,7 +125,7 @@ var _ = Describe("Limits", func() {
 
 		socket = limitsSocket(r)
 		// The relay waits for the rest only so long, which a slow machine may need.
-		socket.SendText(strings.Repeat("x", 6<<20))
+		_ = socket.SendText(strings.Repeat("x", 6<<20))
 		expectClosed(socket, ws.StatusMessageTooBig, "limits.commandBytes")
 	})
 
@@ -171,7 +172,7 @@ var _ = Describe("Limits", func() {
 		neighbour := subscribeCable(r.URL, wire.Options{})
 		for _, frame := range []ws.Frame{ws.NewTextFrame([]byte("{}")), ws.NewPingFrame(nil), ws.NewPongFrame(nil)} {
 			socket := limitsSocket(r)
-			must(io.WriteString(socket, strings.Repeat(string(limitsFrame(frame)), 1000)))
+			Must(io.WriteString(socket, strings.Repeat(string(limitsFrame(frame)), 1000)))
 			expectClosed(socket, ws.StatusPolicyViolation, "limits.commandsPerSecond")
 		}
 		Expect(accessVerdict(neighbour, wire.Public("chat"))).To(Equal("confirm_subscription"))
@@ -182,7 +183,7 @@ var _ = Describe("Limits", func() {
 		socket := limitsSocket(startRelay(db, relay.Options{Config: allPublic, DatabaseURL: db.At(link.Addr).URL()}))
 		link.BlackHole()
 		for n := range 700 {
-			socket.Subscribe(limitsPadded("chat", n, 3000))
+			_ = socket.Subscribe(limitsPadded("chat", n, 3000))
 		}
 		expectClosed(socket, ws.StatusPolicyViolation, "too many commands are waiting")
 		Expect(link.Restore()).To(Succeed())
@@ -284,7 +285,7 @@ var _ = Describe("Limits", func() {
 		halfHead := limitsTCP(r, "GET /cable HTTP/1.1\r\nHost: re")
 		halfBody := limitsTCP(r, "POST /__transmit/subscribe HTTP/1.1\r\nHost: relay\r\nContent-Length: 99\r\n\r\n{")
 		halfFrame := limitsSocket(r)
-		must(halfFrame.Write(limitsFrame(ws.NewTextFrame([]byte("{}")))[:7]))
+		Must(halfFrame.Write(limitsFrame(ws.NewTextFrame([]byte("{}")))[:7]))
 		// Like a proxy whose client has gone, this one's kernel still acknowledges everything.
 		behindProxy := limitsSocket(r)
 		vanished := limitsTCP(r, "GET /__transmit/events?uid=vanished HTTP/1.1\r\nHost: relay\r\n\r\n")
@@ -294,8 +295,8 @@ var _ = Describe("Limits", func() {
 			return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll)
 		})
 
-		must(io.ReadAll(halfHead))
-		must(io.ReadAll(halfBody))
+		Must(io.ReadAll(halfHead))
+		Must(io.ReadAll(halfBody))
 		Eventually(r.Status).WithPolling(patience / 100).Should(HaveField("Connections", 2))
 		Expect(r.Metric("tidewire_closes_total", `reason="no_pong"`)).To(BeEquivalentTo(1))
 		// These sockets' first pong would be answered with a reset.

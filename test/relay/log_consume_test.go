@@ -14,6 +14,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 // logConsume returns the payloads of one batch.
@@ -78,8 +79,8 @@ var _ = logOnEachSetup("A consumer", func(setup *logSetup) {
 
 	It("makes a second worker wait its turn, and lets no stalled one overwrite progress", func() {
 		publish("chat", "1", "2", "3")
-		stalled := must(db.Pool.BeginTx(soon(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead}))
-		defer stalled.Rollback(soon())
+		stalled := Must(db.Pool.BeginTx(soon(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead}))
+		defer func() { _ = stalled.Rollback(soon()) }()
 		scalar[int](stalled, `select 1`)
 
 		first, second := db.begin(), make(chan []string, 1)

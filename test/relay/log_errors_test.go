@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 // logExpectFailure checks that a command ended with one line, and the exit code of its reason.
@@ -51,7 +52,7 @@ var _ = Describe("One clear line with no password in it", func() {
 		Expect(r.Admin("/healthz")).To(Equal("ok\n"))
 		_, unready := r.Admin("/readyz")
 		Expect(unready).To(MatchError(ContainSubstring(cause)))
-		Expect(r.Logs() + must(r.Admin("/status"))).NotTo(ContainSubstring(db.Password))
+		Expect(r.Logs() + Must(r.Admin("/status"))).NotTo(ContainSubstring(db.Password))
 	},
 		Entry("unreachable", func() string {
 			closed := startProxy(db.Addr)
@@ -63,7 +64,7 @@ var _ = Describe("One clear line with no password in it", func() {
 			status.AuthenticationFailed, "user and password"),
 		Entry("a wrong name", func() string { return strings.Replace(db.URL(), "?", "x?", 1) }, status.DatabaseNotFound, "database name"),
 		Entry("no schema", func() string { return db.URL() }, status.SchemaMissing, "run tidewire migrate"),
-		Entry("no grants", func() string { return must(logInstall(db).CreateRole(soon())).URL() }, status.PermissionDenied, "docs/publishing.md"),
+		Entry("no grants", func() string { return Must(logInstall(db).CreateRole(soon())).URL() }, status.PermissionDenied, "docs/publishing.md"),
 	)
 
 	It("comes from a relay whose schema is missing or too old, which turns ready by itself once that is put right", func() {

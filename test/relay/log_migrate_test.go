@@ -14,13 +14,14 @@ import (
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/process"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
 // logDocumented returns the SQL blocks of docs/publishing.md that have a label.
 func logDocumented(label string) (blocks []string) {
 	GinkgoHelper()
-	page := string(must(os.ReadFile(process.InCheckout("docs", "publishing.md"))))
+	page := string(Must(os.ReadFile(process.InCheckout("docs", "publishing.md"))))
 	for _, match := range regexp.MustCompile("(?s)```sql "+label+"\n(.*?)```").FindAllStringSubmatch(page, -1) {
 		blocks = append(blocks, match[1])
 	}
@@ -47,7 +48,7 @@ var _ = logOnEachSetup("tidewire migrate", func(setup *logSetup) {
 			create event trigger hold on ddl_command_end execute function hold()`)).To(Succeed())
 		holdAt := func(object string) (release func()) {
 			gate := db.begin()
-			must(gate.Exec(soon(), `select pg_advisory_xact_lock(hashtext($1))`, object))
+			Must(gate.Exec(soon(), `select pg_advisory_xact_lock(hashtext($1))`, object))
 			return func() { Expect(gate.Rollback(soon())).To(Succeed()) }
 		}
 		options := against(db, relay.Options{})
@@ -127,7 +128,7 @@ var _ = Describe("Migrations", func() {
 
 	It("create the table that Solid Cable would, given the right to create", func() {
 		owner := emptyDatabase()
-		migrator := connect(must(owner.CreateRole(soon())))
+		migrator := connect(Must(owner.CreateRole(soon())))
 		owner.exec(fmt.Sprintf(`grant create on database %s to %s; grant create on schema public to %[2]s`, owner.Name, migrator.User))
 		theirs := emptyDatabase()
 		theirs.exec(postgres.SolidCable4)
@@ -155,7 +156,7 @@ var _ = logOnEachSetup("The grants in docs/publishing.md", func(setup *logSetup)
 		insert(owner.Pool, "chat", `"old"`)
 		roles, names := map[string]*database{}, map[string]string{"app": owner.Name}
 		for _, role := range []string{"migrator", "relay", "publisher", "consumer"} {
-			if roles[role] = connect(must(owner.CreateRole(soon()))); setup.pooled {
+			if roles[role] = connect(Must(owner.CreateRole(soon()))); setup.pooled {
 				roles[role] = throughPgBouncer(roles[role])
 			}
 			names[role] = roles[role].User

@@ -14,6 +14,7 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -68,7 +69,7 @@ var _ = logOnEachSetup("Payloads", func(setup *logSetup) {
 		insert(db.Pool, "chat", `"good"`)
 		audience.expect(`"good"`)
 		for cause, payloads := range bad {
-			Expect(must(r.Status()).Undeliverable[cause]).To(And(HaveField("Count", BeEquivalentTo(len(payloads))), HaveField("LastID", lastIDs[cause])))
+			Expect(Must(r.Status()).Undeliverable[cause]).To(And(HaveField("Count", BeEquivalentTo(len(payloads))), HaveField("LastID", lastIDs[cause])))
 			Expect(r.Metric("tidewire_undeliverable_total", `cause="`+cause+`"`)).To(BeEquivalentTo(len(payloads)))
 			Expect(strings.Count(r.Logs(), `"cause":"`+cause+`"`)).To(Equal(1))
 		}
@@ -100,7 +101,7 @@ var _ = It("A huge transaction reaches readers that are too slow for it at their
 	DeferCleanup(wake)
 	other := logSubscribe(wire.Plain, r.URL, "other")
 	client := wire.Options{UID: "reads-both"}
-	both := must(wire.DialEventSource(soon(), r.URL, client))
+	both := Must(wire.DialEventSource(soon(), r.URL, client))
 	defer both.Close()
 	for _, channel := range []string{"chat", "other"} {
 		Expect(wire.Post(soon(), r.URL, "subscribe", channel, client)).To(Equal(http.StatusNoContent))
@@ -109,13 +110,13 @@ var _ = It("A huge transaction reaches readers that are too slow for it at their
 	db.exec(`select tidewire.publish(case when n > $1 then 'other' else 'chat' end, jsonb_build_object('n', n, 'pad', repeat('x', 300))::json)
 		from generate_series(1, $1::integer + 1) n`, rows)
 	Eventually(other.Payloads).Should(HaveLen(1))
-	Expect(must(r.Status()).BacklogBytes).To(BeNumerically("<", 4<<20))
+	Expect(Must(r.Status()).BacklogBytes).To(BeNumerically("<", 4<<20))
 	wake()
 
 	By("giving a live event an id from which the channel that is behind resumes")
 	Expect(both.SetReadDeadline(time.Now().Add(patience))).To(Succeed())
 	read := 0
-	for event := must(both.Next()); event.Channel != "other"; event = must(both.Next()) {
+	for event := Must(both.Next()); event.Channel != "other"; event = Must(both.Next()) {
 		read = max(read, ledger.Number(event.Payload))
 	}
 	Expect(read).To(BeNumerically("<", rows))
@@ -138,7 +139,7 @@ var _ = It("A million-row transaction reaches a subscriber that keeps reading, u
 	db := logInstall(emptyDatabase())
 	db.exec(`drop index index_solid_cable_messages_on_channel, index_solid_cable_messages_on_channel_hash, index_solid_cable_messages_on_created_at`)
 	// The race detector would multiply both the memory and the time.
-	r := must(must(relay.Build(GinkgoT().Context(), relay.Optimized)).Serve(soon(), against(db, relay.Options{Config: allPublic})))
+	r := Must(Must(relay.Build(GinkgoT().Context(), relay.Optimized)).Serve(soon(), against(db, relay.Options{Config: allPublic})))
 	DeferCleanup(r.Close)
 	Expect(r.WaitReady(soon())).To(Succeed())
 
@@ -146,12 +147,12 @@ var _ = It("A million-row transaction reaches a subscriber that keeps reading, u
 	for from := 0; from < rows; from += rows / 10 {
 		logFill(huge, "chat", from+1, from+rows/10)
 	}
-	socket := must(wire.DialSocket(soon(), r.URL, wire.Options{}))
+	socket := Must(wire.DialSocket(soon(), r.URL, wire.Options{}))
 	DeferCleanup(socket.Close)
 	Expect(socket.Subscribe(wire.Public("chat"))).To(Succeed())
-	for !bytes.Contains(must(socket.Next()), []byte("confirm_subscription")) {
+	for !bytes.Contains(Must(socket.Next()), []byte("confirm_subscription")) {
 	}
-	idle := must(r.RSS())
+	idle := Must(r.RSS())
 	Expect(huge.Commit(soon())).To(Succeed())
 
 	peak, lastAt := idle, time.Now()
@@ -159,7 +160,7 @@ var _ = It("A million-row transaction reaches a subscriber that keeps reading, u
 		frame, err := socket.Next()
 		if n := ledger.Number(frame); err == nil && n == wanted {
 			if wanted++; wanted%10_000 == 0 {
-				peak, lastAt = max(peak, must(r.RSS())), time.Now()
+				peak, lastAt = max(peak, Must(r.RSS())), time.Now()
 			}
 			continue
 		}

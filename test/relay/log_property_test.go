@@ -10,6 +10,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+
+	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
 // logPause lets a spec stop an advance between its listing of publishers and its snapshot.
@@ -50,7 +52,7 @@ type logModelPrepared struct {
 
 func (w *logModelWriter) exec(sql string, args ...any) {
 	GinkgoHelper()
-	must(w.conn.Exec(soon(), sql, args...))
+	Must(w.conn.Exec(soon(), sql, args...))
 }
 
 func (m *logModel) commit(rows []int64) {
@@ -111,9 +113,9 @@ func (m *logModel) resolve(i int) {
 
 // advance takes a small page, and half the time lets transactions start and end in the middle of its proof.
 func (m *logModel) advance() {
-	gate := must(m.db.Pool.Begin(soon()))
+	gate := Must(m.db.Pool.Begin(soon()))
 	if m.dice.IntN(2) == 0 {
-		must(gate.Exec(soon(), `select pg_advisory_xact_lock(7)`))
+		Must(gate.Exec(soon(), `select pg_advisory_xact_lock(7)`))
 	}
 	var more bool
 	batch, writes, done := 1+m.dice.IntN(6), m.dice.IntN(8), make(chan error, 1)
@@ -171,7 +173,7 @@ var _ = logOnEachSetup("Advancing", func(setup *logSetup) {
 			drawnAt: map[int64]int{}, committedAt: map[int64]int{},
 		}
 		for range 5 {
-			conn := must(db.Pool.Acquire(soon()))
+			conn := Must(db.Pool.Acquire(soon()))
 			DeferCleanup(conn.Release)
 			m.writers = append(m.writers, &logModelWriter{conn: conn})
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -26,11 +27,12 @@ var logPublishEnv = map[string]string{config.PublishKeyVar: logPublishKey}
 // logRequest returns the status and the body, as in "401 send a publish key".
 func logRequest(r *relay.Relay, method, key, body string) string {
 	GinkgoHelper()
-	request := must(http.NewRequestWithContext(soon(), method, r.URL+"/_broadcast", strings.NewReader(body)))
+	request := Must(http.NewRequestWithContext(soon(), method, r.URL+"/_broadcast", strings.NewReader(body)))
 	request.Header.Set("Authorization", "Bearer "+key)
-	response := must(http.DefaultClient.Do(request))
+	response, err := http.DefaultClient.Do(request)
+	Expect(err).NotTo(HaveOccurred())
 	defer response.Body.Close()
-	return strings.TrimSpace(fmt.Sprintf("%d %s", response.StatusCode, must(io.ReadAll(response.Body))))
+	return strings.TrimSpace(fmt.Sprintf("%d %s", response.StatusCode, Must(io.ReadAll(response.Body))))
 }
 
 func logBroadcast(r *relay.Relay, body string) string {
@@ -44,7 +46,7 @@ func logItem(data string, meta ...string) string {
 	for i := 0; i < len(meta); i += 2 {
 		fields[meta[i]] = meta[i+1]
 	}
-	return string(must(json.Marshal(map[string]any{"stream": "chat", "data": data, "meta": fields})))
+	return string(Must(json.Marshal(map[string]any{"stream": "chat", "data": data, "meta": fields})))
 }
 
 // logBroadcastLater sends a request in the background.
@@ -141,7 +143,7 @@ var _ = Describe("POST /_broadcast", func() {
 	It("gathers concurrent requests into few transactions, and answers none before its commit", func() {
 		const requests = 40
 		lock := db.begin()
-		must(lock.Exec(soon(), `lock table solid_cable_messages in share mode`))
+		Must(lock.Exec(soon(), `lock table solid_cable_messages in share mode`))
 		var answers []<-chan string
 		for n := range requests {
 			answers = append(answers, logBroadcastLater(r, logItem(fmt.Sprint(n))))
@@ -180,7 +182,7 @@ var _ = It("tidewire publish and tail work with no relay", func() {
 	insert(db.Pool, "chat", `"old"`)
 	one, all := startTidewire(options, "tail", "chat"), startTidewire(options, "tail")
 	for _, tail := range []*relay.Command{one, all} {
-		must(tail.Await(soon(), regexp.MustCompile("following")))
+		Must(tail.Await(soon(), regexp.MustCompile("following")))
 	}
 	publish := func(stdin string, args ...string) relay.Result {
 		return runTidewire(against(db, relay.Options{Stdin: stdin}), append([]string{"publish"}, args...)...)

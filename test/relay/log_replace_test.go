@@ -11,6 +11,7 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -70,7 +71,7 @@ var _ = logOnEachSetup("New messages flow, stale cursors are refused and no chan
 
 	It("after a dump is restored", func() {
 		direct := db.At(setup.server.Addr)
-		dump := must(direct.Dump(soon()))
+		dump := Must(direct.Dump(soon()))
 		witnesses.read(db)
 		witnesses.survive(func() *database {
 			Expect(direct.Restore(soon(), dump)).To(Succeed())
@@ -81,7 +82,7 @@ var _ = logOnEachSetup("New messages flow, stale cursors are refused and no chan
 	It("after a dump is restored step by step, under the eyes of a relay", func() {
 		direct := db.At(setup.server.Addr)
 		// psql's guards come in pairs, which the split would part.
-		dump := regexp.MustCompile(`(?m)^\\(un)?restrict .*`).ReplaceAllString(must(direct.Dump(soon())), "")
+		dump := regexp.MustCompile(`(?m)^\\(un)?restrict .*`).ReplaceAllString(Must(direct.Dump(soon())), "")
 		witnesses.read(db)
 		half := strings.Index(dump, "COPY tidewire.log ")
 		witnesses.survive(func() *database {
@@ -116,7 +117,7 @@ var _ = logOnEachSetup("New messages flow, stale cursors are refused and no chan
 
 var _ = DescribeTable("A standby is refused until it is promoted; if it lagged, new messages flow and stale cursors are refused", func(version int) {
 	primary, db := logOwnServer(postgres.Options{Version: version})
-	standby := must(primary.Standby(soon()))
+	standby := Must(primary.Standby(soon()))
 	DeferCleanup(standby.Close)
 	network := startProxy(primary.Addr)
 	r := startRelay(db, relay.Options{DatabaseURL: db.At(network.Addr).URL(), Config: allPublic})

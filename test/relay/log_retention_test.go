@@ -9,6 +9,7 @@ import (
 	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -70,7 +71,7 @@ var _ = logOnEachSetup("Trimming", func(setup *logSetup) {
 	It("works alongside Rails' own, and comes back for rows that Rails locked and left", func() {
 		db.exec(`delete from solid_cable_messages where id <= 10`)
 		rails := db.begin()
-		must(rails.Exec(soon(), `select id from solid_cable_messages order by id limit 20 for update skip locked`))
+		Must(rails.Exec(soon(), `select id from solid_cable_messages order by id limit 20 for update skip locked`))
 		logTrimAll(db.Pool)
 		Expect(messages()).To(Equal(20))
 		Expect(rails.Rollback(soon())).To(Succeed())
@@ -81,7 +82,7 @@ var _ = logOnEachSetup("Trimming", func(setup *logSetup) {
 	It("costs no more when Rails has deleted every row of the log", func() {
 		cost := func() int {
 			tx := db.begin()
-			defer tx.Rollback(soon())
+			defer func() { _ = tx.Rollback(soon()) }()
 			return logBuffers(tx, `select tidewire.trim('1 day', '2 min', 100)`)
 		}
 		before := cost()

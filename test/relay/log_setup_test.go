@@ -13,6 +13,7 @@ import (
 	pool "github.com/tidewire/tidewire/internal/postgres"
 	"github.com/tidewire/tidewire/internal/schema"
 	"github.com/tidewire/tidewire/test/support/postgres"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -46,7 +47,7 @@ func logOnEachSetup(subject string, specs func(*logSetup)) bool {
 
 func (s *logSetup) empty() *database {
 	GinkgoHelper()
-	created := must(s.server.CreateDatabase(soon()))
+	created := Must(s.server.CreateDatabase(soon()))
 	DeferCleanup(func() error { return created.Drop(soon()) })
 	if s.pooled {
 		return throughPgBouncer(connect(created))
@@ -62,9 +63,9 @@ func (s *logSetup) migrated() *database {
 // logInstall migrates without starting a process.
 func logInstall(db *database) *database {
 	GinkgoHelper()
-	connection := must(pool.Open(db.URL(), 1))
+	connection := Must(pool.Open(db.URL(), 1))
 	defer connection.Close()
-	must(schema.Migrate(soon(), connection, config.Default()))
+	Must(schema.Migrate(soon(), connection, config.Default()))
 	return db
 }
 
@@ -72,7 +73,7 @@ func logInstall(db *database) *database {
 func logOwnServer(options postgres.Options) (*postgres.Server, *database) {
 	GinkgoHelper()
 	server := startPostgres(options)
-	return server, logInstall(connect(must(server.CreateDatabase(soon()))))
+	return server, logInstall(connect(Must(server.CreateDatabase(soon()))))
 }
 
 // logAdvance does what a relay does, with no lateCommitWindow, until all that is visible is in the log.

@@ -19,6 +19,7 @@ import (
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/proxy"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -64,7 +65,7 @@ func (s *logStorm) record(payloads ...string) {
 
 // transact runs one transaction of a random kind.
 func (s *logStorm) transact(conn *pgxpool.Conn, dice *random.Rand) {
-	exec := func(sql string) { must(conn.Exec(soon(), sql)) }
+	exec := func(sql string) { Must(conn.Exec(soon(), sql)) }
 	hold := func() { time.Sleep(time.Duration(dice.IntN(3)*dice.IntN(150)) * time.Millisecond) }
 	var kept []string
 	exec("begin")
@@ -85,7 +86,7 @@ func (s *logStorm) transact(conn *pgxpool.Conn, dice *random.Rand) {
 				rows = append(rows, []any{[]byte("storm"), []byte(payload), postgres.ChannelHash("storm"), time.Now().UTC()})
 				kept = append(kept, payload)
 			}
-			must(conn.CopyFrom(soon(), pgx.Identifier{"solid_cable_messages"},
+			Must(conn.CopyFrom(soon(), pgx.Identifier{"solid_cable_messages"},
 				[]string{"channel", "payload", "channel_hash", "created_at"}, pgx.CopyFromRows(rows)))
 		default:
 			insert(conn, "storm", payload)
@@ -168,7 +169,7 @@ func logRunStorm(db *database, faults ...string) logStormVerdict {
 	for i := range uint64(16) {
 		writers.Go(func() {
 			defer GinkgoRecover()
-			conn := must(db.Pool.Acquire(soon()))
+			conn := Must(db.Pool.Acquire(soon()))
 			defer conn.Release()
 			for dice := random.New(random.NewPCG(seed, i)); ctx.Err() == nil; {
 				s.transact(conn, dice)

@@ -11,6 +11,7 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -34,11 +35,11 @@ func logBuffers(tx pgx.Tx, sql string) int {
 // logPrepare leaves a row in a prepared transaction, and returns the statement that commits it.
 func logPrepare(db *database, payload string) (id int64, commit string) {
 	GinkgoHelper()
-	conn, name := must(db.Pool.Acquire(soon())), rand.Text()
+	conn, name := Must(db.Pool.Acquire(soon())), rand.Text()
 	defer conn.Release()
-	must(conn.Exec(soon(), "begin"))
+	Must(conn.Exec(soon(), "begin"))
 	id = insert(conn, "chat", payload)
-	must(conn.Exec(soon(), "prepare transaction '"+name+"'"))
+	Must(conn.Exec(soon(), "prepare transaction '"+name+"'"))
 	return id, "commit prepared '" + name + "'"
 }
 
@@ -105,7 +106,7 @@ var _ = logOnEachSetup("The log", func(setup *logSetup) {
 		cost := func() int {
 			logProve(db.Pool)
 			tx := db.begin()
-			defer tx.Rollback(soon())
+			defer func() { _ = tx.Rollback(soon()) }()
 			return logBuffers(tx, logAdvanceOnce)
 		}
 		before := cost()
@@ -128,7 +129,7 @@ var _ = logOnEachSetup("The log", func(setup *logSetup) {
 		tx, id := logDrawWithoutXID(db)
 		quick := insert(db.Pool, "chat", "0")
 		logProve(db.Pool)
-		must(tx.Exec(soon(), `insert into solid_cable_messages values ($1, 'chat', '0', now(), 0)`, id))
+		Must(tx.Exec(soon(), `insert into solid_cable_messages values ($1, 'chat', '0', now(), 0)`, id))
 		logProve(db.Pool)
 		Expect(tx.Commit(soon())).To(Succeed())
 		logAdvance(db.Pool)
@@ -239,7 +240,7 @@ var _ = logOnEachSetup("The log", func(setup *logSetup) {
 		r := startRelay(db, relay.Options{Config: allPublic + "tuning: {lateCommitWindow: 50ms}"})
 		reader := logSubscribe(wire.Plain, r.URL, "chat")
 		unrelated := db.begin()
-		must(unrelated.Exec(soon(), `set transaction isolation level repeatable read; create table reports (n integer);
+		Must(unrelated.Exec(soon(), `set transaction isolation level repeatable read; create table reports (n integer);
 			select count(*) from solid_cable_messages`))
 		logRollBack(db)
 		insert(db.Pool, "chat", "1")
@@ -247,7 +248,7 @@ var _ = logOnEachSetup("The log", func(setup *logSetup) {
 		Eventually(logOpenGaps).WithArguments(db.Pool).Should(BeZero())
 
 		holder := db.begin()
-		must(holder.Exec(soon(), `set local application_name = 'importer'`))
+		Must(holder.Exec(soon(), `set local application_name = 'importer'`))
 		insert(holder, "chat", `"held"`)
 		_, commit := logPrepare(db, `"prepared"`)
 		insert(db.Pool, "chat", "2")

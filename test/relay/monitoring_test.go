@@ -22,6 +22,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/process"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -48,7 +49,7 @@ type monitoringObject struct {
 // monitoringChart renders the chart, and returns its objects by kind.
 func monitoringChart(values ...string) map[string]monitoringObject {
 	GinkgoHelper()
-	rendered := must(process.Run(soon(), exec.Command(process.InCheckout(".tools", "kubernetes", "bin", "helm"),
+	rendered := Must(process.Run(soon(), exec.Command(process.InCheckout(".tools", "kubernetes", "bin", "helm"),
 		"template", "tidewire", process.InCheckout("charts", "tidewire"), "--set", strings.Join(append(values, "crd.install=false"), ","))))
 	objects := map[string]monitoringObject{}
 	for document := range strings.SplitSeq(rendered, "\n---\n") {
@@ -67,7 +68,7 @@ func monitoringTool(name string, args ...string) *exec.Cmd {
 func monitoringScrape(r *relay.Relay, podMonitor monitoringObject) func(query string) ([]map[string]string, error) {
 	GinkgoHelper()
 	relabeling := podMonitor.Spec.PodMetricsEndpoints[0].Relabelings[0]
-	dir, addr := GinkgoT().TempDir(), must(process.FreeAddr())
+	dir, addr := GinkgoT().TempDir(), Must(process.FreeAddr())
 	// The Prometheus Operator adds namespace and pod itself.
 	Expect(os.WriteFile(filepath.Join(dir, "config"), fmt.Appendf(nil, `
 scrape_configs:
@@ -78,7 +79,7 @@ scrape_configs:
         labels: {namespace: shop, pod: chat-1, __meta_kubernetes_pod_label_tidewire_dev_cluster: chat}
     relabel_configs: [{source_labels: %s, target_label: %s}]`,
 		strings.TrimPrefix(r.AdminURL, "http://"), relabeling.SourceLabels, relabeling.TargetLabel), 0o600)).To(Succeed())
-	server := must(process.Start(monitoringTool("prometheus",
+	server := Must(process.Start(monitoringTool("prometheus",
 		"--config.file", filepath.Join(dir, "config"), "--storage.tsdb.path", dir, "--web.listen-address", addr)))
 	DeferCleanup(server.Stop, syscall.SIGKILL)
 
@@ -172,24 +173,24 @@ var _ = Describe("Monitoring", func() {
 
 	It("raises each alert on its fault, and none on a healthy relay", func() {
 		cases := process.InCheckout("test", "relay", "testdata", "alerts.yaml")
-		must(process.Run(soon(), monitoringTool("promtool", "test", "rules", cases)))
-		alerts := monitoringMatches(`alert: (\w+)`, string(must(os.ReadFile(process.InCheckout("charts", "tidewire", "files", "alerts.yaml")))))
-		Expect(monitoringMatches(`alertname="(\w+)"`, string(must(os.ReadFile(cases))))).To(ConsistOf(alerts))
+		Must(process.Run(soon(), monitoringTool("promtool", "test", "rules", cases)))
+		alerts := monitoringMatches(`alert: (\w+)`, string(Must(os.ReadFile(process.InCheckout("charts", "tidewire", "files", "alerts.yaml")))))
+		Expect(monitoringMatches(`alertname="(\w+)"`, string(Must(os.ReadFile(cases))))).To(ConsistOf(alerts))
 		Expect(monitoringMatches("(?m)^\\| `(Tidewire\\w+)`", monitoringManual())).To(ConsistOf(alerts))
 	})
 
 	It("counts what happens in series that were there from the start, and logs it as JSON", func() {
 		db := newDatabase()
 		r := startRelay(db, relay.Options{Config: allPublic})
-		series := func() []string { return monitoringMatches(`(?m)^(tidewire_.*) \S+$`, must(r.Metrics())) }
+		series := func() []string { return monitoringMatches(`(?m)^(tidewire_.*) \S+$`, Must(r.Metrics())) }
 		atStart := series()
 		Expect(monitoringMatches("(?m)^\\| `(tidewire_\\w+)`", monitoringManual())).
-			To(ConsistOf(monitoringMatches(`# TYPE (tidewire_\w+)`, must(r.Metrics()))))
+			To(ConsistOf(monitoringMatches(`# TYPE (tidewire_\w+)`, Must(r.Metrics()))))
 
 		subscribeCable(r.URL, wire.Options{}, wire.Public("chat"), wire.Public("news"))
 		subscribeCable(r.URL, wire.Options{}).Close()
 		openStream(r.URL, wire.Options{}, "chat")
-		must(http.Post(r.URL+"/__transmit/subscribe", "application/json", strings.NewReader("{"))).Body.Close()
+		Must(http.Post(r.URL+"/__transmit/subscribe", "application/json", strings.NewReader("{"))).Body.Close()
 		db.exec(`select from tidewire.consume('mailer', 1)`)
 		insert(db.begin(), "chat", `"open"`)
 		insert(db.Pool, "chat", `not JSON`)
@@ -228,5 +229,5 @@ var _ = Describe("Monitoring", func() {
 
 func monitoringManual() string {
 	GinkgoHelper()
-	return string(must(os.ReadFile(process.InCheckout("docs", "observability.md"))))
+	return string(Must(os.ReadFile(process.InCheckout("docs", "observability.md"))))
 }

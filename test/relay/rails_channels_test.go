@@ -14,6 +14,7 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/railsapp"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -24,7 +25,7 @@ var _ = Describe("A Rails app's own channels", func() {
 		It("run from connect to disconnect, on two relays, with the client "+string(kind), func() {
 			site := startRailsSite(2, "")
 			annClient, boClient := site.open(kind, site.relays[0].URL, "1"), site.open(kind, site.relays[1].URL, "2")
-			ann, bo := must(annClient.Subscribe(soon(), lobby)), must(boClient.Subscribe(soon(), lobby))
+			ann, bo := Must(annClient.Subscribe(soon(), lobby)), Must(boClient.Subscribe(soon(), lobby))
 			perform := func(on *npm.Subscription, action string, data map[string]any) {
 				GinkgoHelper()
 				Expect(on.Perform(soon(), action, data)).To(Succeed())
@@ -35,7 +36,7 @@ var _ = Describe("A Rails app's own channels", func() {
 			Expect(bo.Next(soon())).To(MatchJSON(`{"text":"hi"}`))
 
 			By("keeping state for each channel and for the connection, through an exception")
-			study := must(annClient.Subscribe(soon(), railsRoom("study")))
+			study := Must(annClient.Subscribe(soon(), railsRoom("study")))
 			perform(ann, "tally", nil)
 			perform(ann, "boom", nil)
 			perform(study, "tally", nil)
@@ -85,8 +86,8 @@ var _ = Describe("A Rails app's own channels", func() {
 		signed := wire.Turbo(wire.Sign(railsStreamKey, "notes"))
 		for i, kind := range railsKinds {
 			stranger := site.open(kind, site.relays[i%2].URL, "")
-			refused := must(stranger.StartSubscribe(soon(), signed))
-			notes := must(site.open(kind, site.relays[i%2].URL, "1").Subscribe(soon(), signed))
+			refused := Must(stranger.StartSubscribe(soon(), signed))
+			notes := Must(site.open(kind, site.relays[i%2].URL, "1").Subscribe(soon(), signed))
 			Eventually(stranger.Events).Should(railsToldToStop("unauthorized"))
 			site.broadcast("notes", `"private"`)
 			Expect(notes.Next(soon())).To(Equal(`"private"`))
@@ -178,7 +179,7 @@ var _ = Describe("A Rails app's own channels", func() {
 		})
 		var rooms []*npm.Subscription
 		for i, kind := range slices.Repeat(railsKinds, 4) {
-			rooms = append(rooms, must(site.open(kind, site.relays[i%2].URL, fmt.Sprint(i)).Subscribe(soon(), lobby)))
+			rooms = append(rooms, Must(site.open(kind, site.relays[i%2].URL, fmt.Sprint(i)).Subscribe(soon(), lobby)))
 		}
 		var wanted []string
 		for n := range commands {
@@ -210,7 +211,7 @@ var _ = Describe("A Rails app's own channels", func() {
 
 		By("answering the stock client's second subscription to the same identifier")
 		client := site.open(npm.ActionCable, site.relays[0].URL, "2")
-		first, second := must(client.Subscribe(soon(), lobby)), must(client.Subscribe(soon(), lobby))
+		first, second := Must(client.Subscribe(soon(), lobby)), Must(client.Subscribe(soon(), lobby))
 		site.broadcast("room:lobby", `"a"`)
 		site.broadcast("room:lobby", `"b"`)
 		Eventually(second.Messages).Should(Equal([]string{`"a"`, `"b"`}))

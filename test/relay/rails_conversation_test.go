@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/process"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -99,7 +100,7 @@ func railsConverse(url string) (frames []string) {
 
 var _ = Describe("A scripted conversation, bad commands included", func() {
 	It("gives the same frames from Tidewire as from a real Action Cable server, byte for byte", func() {
-		puma := must(process.Start(exec.Command("puma", "--bind", "tcp://127.0.0.1:0", "--environment", "production", "testdata/actioncable.ru")))
+		puma := Must(process.Start(exec.Command("puma", "--bind", "tcp://127.0.0.1:0", "--environment", "production", "testdata/actioncable.ru")))
 		DeferCleanup(func() {
 			puma.Stop(syscall.SIGKILL)
 			GinkgoWriter.Println(puma.Stderr())

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/railsapp"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -79,11 +80,11 @@ var _ = Describe("A Rails app in trouble", func() {
 		for _, client := range clients {
 			// Before its socket opens, the stock client may send subscribes in another order.
 			Eventually(client.Connected).Should(BeTrue())
-			forbidden = append(forbidden, must(client.StartSubscribe(soon(), secret)))
+			forbidden = append(forbidden, Must(client.StartSubscribe(soon(), secret)))
 			for room := range rooms {
-				inRoom[room] = append(inRoom[room], must(client.StartSubscribe(soon(), railsRoom(fmt.Sprint(room)))))
+				inRoom[room] = append(inRoom[room], Must(client.StartSubscribe(soon(), railsRoom(fmt.Sprint(room)))))
 			}
-			forbiddenLast = append(forbiddenLast, must(client.StartSubscribe(soon(), wire.Identifier("RoomChannel", "last", true, "room", "secret"))))
+			forbiddenLast = append(forbiddenLast, Must(client.StartSubscribe(soon(), wire.Identifier("RoomChannel", "last", true, "room", "secret"))))
 		}
 
 		By("leaving unanswered a repeat that crossed its confirmation, however long it waits")
@@ -127,7 +128,7 @@ var _ = Describe("A Rails app in trouble", func() {
 		var clients []*npm.Client
 		for i, kind := range slices.Repeat(railsKinds, 2) {
 			url := site.relays[i%2].URL
-			settled = append(settled, must(site.open(kind, url, "settled").Subscribe(soon(), railsRoom("calm"))))
+			settled = append(settled, Must(site.open(kind, url, "settled").Subscribe(soon(), railsRoom("calm"))))
 			clients = append(clients, site.open(kind, url, fmt.Sprint(i)))
 			Eventually(clients[i].Connected).Should(BeTrue())
 		}
@@ -143,8 +144,8 @@ var _ = Describe("A Rails app in trouble", func() {
 			url := site.relays[i%2].URL
 			strangers = append(strangers, site.open(kind, url, ""))
 			for _, client := range []*npm.Client{clients[i], site.open(kind, url, fmt.Sprint("new", i))} {
-				late = append(late, must(client.StartSubscribe(soon(), lobby)))
-				forbidden = append(forbidden, must(client.StartSubscribe(soon(), secret)))
+				late = append(late, Must(client.StartSubscribe(soon(), lobby)))
+				forbidden = append(forbidden, Must(client.StartSubscribe(soon(), secret)))
 			}
 		}
 		By("delivering meanwhile to those who were subscribed, and to nobody else")
@@ -192,9 +193,9 @@ var _ = Describe("A Rails app in trouble", func() {
 		})
 		for i, kind := range []npm.Kind{npm.AnyCable, npm.AnyCableExtended} {
 			unknown = append(unknown, site.open(kind, site.relays[i].URL, "1"))
-			must(unknown[i].StartSubscribe(soon(), wire.Identifier("NoSuchChannel")))
+			Must(unknown[i].StartSubscribe(soon(), wire.Identifier("NoSuchChannel")))
 			raised = append(raised, site.open(kind, site.relays[i].URL, "2"))
-			rooms = append(rooms, must(raised[i].StartSubscribe(soon(), lobby)))
+			rooms = append(rooms, Must(raised[i].StartSubscribe(soon(), lobby)))
 		}
 		for _, client := range raised {
 			Eventually(client.EventNames).Should(HaveExactElements("connected", "disconnected", "connected"))

@@ -19,6 +19,7 @@ import (
 	"github.com/tidewire/tidewire/test/support/proxy"
 	"github.com/tidewire/tidewire/test/support/railsapp"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -41,7 +42,7 @@ func startRailsSite(relays int, moreConfig string) *railsSite {
 	site := &railsSite{db: newDatabase()}
 	site.app = railsapp.Start(func(stream, payload string) {
 		defer GinkgoRecover()
-		must(postgres.Insert(context.Background(), site.db.Pool, "shop:"+stream, payload))
+		Must(postgres.Insert(context.Background(), site.db.Pool, "shop:"+stream, payload))
 	})
 	DeferCleanup(site.app.Close)
 	site.toApp = startProxy(site.app.Addr)
@@ -66,13 +67,13 @@ func (s *railsSite) broadcast(stream, payload string) {
 func (s *railsSite) open(kind npm.Kind, url, user string) *npm.Client {
 	GinkgoHelper()
 	if s.node == nil {
-		s.node = startNode()
+		s.node = StartNode()
 	}
 	options := npm.Options{Kind: kind, URL: url, RetryDelay: 500 * time.Millisecond}
 	if user != "" {
 		options.Headers = map[string]string{"Cookie": "theme=dark; user=" + user}
 	}
-	return must(s.node.Open(soon(), options))
+	return Must(s.node.Open(soon(), options))
 }
 
 // hold keeps the calls of one method inside the app until release is called.

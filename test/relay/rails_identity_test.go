@@ -17,12 +17,13 @@ import (
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/railsapp"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
 func railsToken(key, user string, lifetime time.Duration) string {
 	claims := jwt.MapClaims{"ext": railsapp.Identifiers(user), "exp": time.Now().Add(lifetime).Unix()}
-	return must(jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString([]byte(key)))
+	return Must(jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString([]byte(key)))
 }
 
 func railsTokenURL(r *relay.Relay, token string) string {
@@ -35,7 +36,7 @@ var _ = Describe("JWT identification", func() {
 		for i, kind := range railsKinds {
 			r, user := site.relays[i%2], fmt.Sprint(i)
 			client := site.open(kind, railsTokenURL(r, railsToken(railsJWTKey, user, time.Hour)), "")
-			must(client.Subscribe(soon(), railsRoom("lobby")))
+			Must(client.Subscribe(soon(), railsRoom("lobby")))
 			Expect(client.Close(soon())).To(Succeed())
 			Eventually(site.app.Events(user)).Should(Equal([]string{"subscribed lobby", "unsubscribed lobby", "disconnect"}))
 
@@ -66,7 +67,7 @@ var _ = Describe("Remote disconnect", func() {
 	}
 	overHTTP := func(site *railsSite, user string, reconnect bool) {
 		body := fmt.Sprintf(`{"command":"disconnect","payload":{"identifier":%q,"reconnect":%t}}`, railsapp.Identifiers(user), reconnect)
-		request := must(http.NewRequestWithContext(soon(), http.MethodPost, site.relays[0].URL+"/_broadcast", strings.NewReader(body)))
+		request := Must(http.NewRequestWithContext(soon(), http.MethodPost, site.relays[0].URL+"/_broadcast", strings.NewReader(body)))
 		request.Header.Set("Authorization", "Bearer "+railsPublishKey)
 		Expect(http.DefaultClient.Do(request)).To(HaveHTTPStatus(http.StatusCreated))
 	}
@@ -135,7 +136,7 @@ var _ = Describe("Signed streams in a Rails app", func() {
 		signed := strings.TrimSpace(runTidewire(railsOptions("rails: {channelPrefix: shop}"), "sign", "notes").Stdout)
 		var all []*npm.Subscription
 		for i, kind := range railsKinds {
-			all = append(all, must(site.open(kind, site.relays[i%2].URL, "1").Subscribe(soon(), wire.Turbo(signed))))
+			all = append(all, Must(site.open(kind, site.relays[i%2].URL, "1").Subscribe(soon(), wire.Turbo(signed))))
 		}
 		insert(site.db.Pool, "notes", `"no prefix"`)
 		insert(site.db.Pool, "blog:notes", `"another app"`)
@@ -173,8 +174,8 @@ var _ = Describe("Signed streams in a Rails app", func() {
 		appendText("missed")
 		time.Sleep(time.Until(time.Unix(rendered+2, 0)))
 
-		chromium := startChromium()
-		page := must(chromium.Open(soon(), must(chromium.Serve(soon(), browser.Site{
+		chromium := StartChromium()
+		page := Must(chromium.Open(soon(), Must(chromium.Serve(soon(), browser.Site{
 			Relay: r.URL,
 			Head:  fmt.Sprintf(`<meta name="cable-history-timestamp" content="%d">`, rendered),
 			Body: `<p id="notes">Notes:</p><turbo-cable-stream-source channel="Turbo::StreamsChannel" signed-stream-name="` +
@@ -186,7 +187,7 @@ var _ = Describe("Signed streams in a Rails app", func() {
 
 				start(createCable({ protocol: "actioncable-v1-ext-json" }))`,
 		}))))
-		must(page.Text(soon(), "turbo-cable-stream-source[connected]"))
+		Must(page.Text(soon(), "turbo-cable-stream-source[connected]"))
 		appendText(",live")
 		Eventually(func() (string, error) { return page.Text(soon(), "#notes") }).Should(Equal("Notes:missed,live"))
 	})

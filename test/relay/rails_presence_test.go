@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/test/support/npm"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -38,7 +39,7 @@ var _ = Describe("Presence", func() {
 		Expect(next(cable.Frames)).To(And(HaveField("Type", "presence"), HaveField("Message", MatchJSON(message))))
 	}
 	watch := func(site *railsSite, url string) *npm.Subscription {
-		watcher := must(site.open(npm.AnyCableExtended, url, "watcher").Subscribe(soon(), hall))
+		watcher := Must(site.open(npm.AnyCableExtended, url, "watcher").Subscribe(soon(), hall))
 		Expect(watcher.Presence(soon())).To(BeEmpty())
 		return watcher
 	}
@@ -49,12 +50,12 @@ var _ = Describe("Presence", func() {
 	It("counts a member with tabs on two relays once, whether the client joins or the app seats it", func() {
 		site := startRailsSite(2, "")
 		watcher := watch(site, site.relays[0].URL)
-		stock := must(site.open(npm.ActionCable, site.relays[1].URL, "2").Subscribe(soon(), seated))
+		stock := Must(site.open(npm.ActionCable, site.relays[1].URL, "2").Subscribe(soon(), seated))
 		Eventually(members(watcher)).Should(Equal(map[string]any{"2": map[string]any{"name": "Bo"}}))
 
 		var tabs []*npm.Subscription
 		for i, r := range site.relays {
-			tabs = append(tabs, must(site.open(npm.AnyCableExtended, r.URL, "1").Subscribe(soon(), hall)))
+			tabs = append(tabs, Must(site.open(npm.AnyCableExtended, r.URL, "1").Subscribe(soon(), hall)))
 			Expect(tabs[i].Join(soon(), "1", "Ann")).To(Succeed())
 			Eventually(members(tabs[i])).Should(And(HaveLen(2), HaveKeyWithValue("1", "Ann")))
 		}
@@ -74,11 +75,11 @@ var _ = Describe("Presence", func() {
 		watcher := watch(site, staying.URL)
 		balancer := startProxy(drained.Addr)
 		movers := []*npm.Client{site.open(npm.AnyCableExtended, "http://"+balancer.Addr, "mover"), site.open(npm.ActionCable, "http://"+balancer.Addr, "stock")}
-		Expect(must(movers[0].Subscribe(soon(), hall)).Join(soon(), "mover", nil)).To(Succeed())
-		must(movers[1].Subscribe(soon(), seated))
-		must(site.open(npm.AnyCableExtended, killed.URL, "killed").Subscribe(soon(), seated))
+		Expect(Must(movers[0].Subscribe(soon(), hall)).Join(soon(), "mover", nil)).To(Succeed())
+		Must(movers[1].Subscribe(soon(), seated))
+		Must(site.open(npm.AnyCableExtended, killed.URL, "killed").Subscribe(soon(), seated))
 		closing := site.open(npm.AnyCableExtended, staying.URL, "closed")
-		must(closing.Subscribe(soon(), seated))
+		Must(closing.Subscribe(soon(), seated))
 		Eventually(members(watcher)).Should(HaveLen(4))
 
 		balancer.SetTargets(staying.Addr)
@@ -113,7 +114,7 @@ var _ = Describe("Presence", func() {
 		site := startRailsSite(1, "")
 		cable := subscribeCable(site.relays[0].URL, railsExtendedUser("1"), hall)
 		slow := site.db.begin()
-		must(slow.Exec(soon(), "lock table tidewire.presence"))
+		Must(slow.Exec(soon(), "lock table tidewire.presence"))
 		send(cable, "presence", hall, nil)
 		Eventually(func() bool {
 			return scalar[bool](site.db.Pool, `select exists (select from pg_stat_activity
@@ -201,9 +202,9 @@ var _ = Describe("Whispers", func() {
 		} {
 			var others []*npm.Subscription
 			for i, kind := range railsKinds {
-				others = append(others, must(site.open(kind, site.relays[(i+1)%2].URL, "2").Subscribe(soon(), room.identifier)))
+				others = append(others, Must(site.open(kind, site.relays[(i+1)%2].URL, "2").Subscribe(soon(), room.identifier)))
 			}
-			own := must(speaker.Subscribe(soon(), room.identifier))
+			own := Must(speaker.Subscribe(soon(), room.identifier))
 			Expect(own.Whisper(soon(), map[string]any{"x": 1})).To(Succeed())
 			_, err := speaker.Subscribe(soon(), wire.Signed("forged"))
 			Expect(err).To(MatchError(npm.ErrRejected))

@@ -10,6 +10,7 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -28,7 +29,7 @@ var _ = Describe("Settings that change under a running relay", func() {
 		Expect(r.WriteSecret(variable, value)).To(Succeed())
 		Expect(r.WriteSecret(config.RevisionVar, fmt.Sprint(revision))).To(Succeed())
 		Eventually(r.Status).Should(HaveField("Config.Revision", fmt.Sprint(revision)))
-		return must(r.Status()).Config
+		return Must(r.Status()).Config
 	}
 	verdict := func(identifier string) string {
 		GinkgoHelper()

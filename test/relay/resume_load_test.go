@@ -14,6 +14,7 @@ import (
 	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -44,10 +45,10 @@ func gatherAudience(url string, count int) *audience {
 // addRealClients adds one of each package. Their POSTs have a way of their own, since a lost one is never repeated.
 func (a *audience) addRealClients(url, postURL string) {
 	GinkgoHelper()
-	node := startNode()
-	cable := must(node.Open(soon(), npm.Options{Kind: npm.AnyCableExtended, URL: url, RetryDelay: 200 * time.Millisecond}))
-	transmit := must(node.Open(soon(), npm.Options{Kind: npm.Transmit, URL: url, PostURL: postURL}))
-	a.real = append(a.real, must(cable.Subscribe(soon(), resumeChat)), must(transmit.Subscribe(soon(), "chat")))
+	node := StartNode()
+	cable := Must(node.Open(soon(), npm.Options{Kind: npm.AnyCableExtended, URL: url, RetryDelay: 200 * time.Millisecond}))
+	transmit := Must(node.Open(soon(), npm.Options{Kind: npm.Transmit, URL: url, PostURL: postURL}))
+	a.real = append(a.real, Must(cable.Subscribe(soon(), resumeChat)), Must(transmit.Subscribe(soon(), "chat")))
 }
 
 func (a *audience) expectExactly(sent int) {
@@ -139,7 +140,7 @@ var _ = Describe("Resuming under load", func() {
 		Expect(clients.ledgers[0].Received()).To(BeNumerically("<", sent/2))
 		network.SetTargets(relays[1].Addr)
 		network.Cut()
-		network.Restore()
+		Expect(network.Restore()).To(Succeed())
 		clients.expectExactly(sent)
 	})
 
@@ -181,19 +182,19 @@ var _ = Describe("Resuming under load", func() {
 	It("streams a long history in bounded memory", func() {
 		const messages, size = 1000, 100_000
 		// The race detector would take most of the time and the memory.
-		r := must(must(relay.Build(GinkgoT().Context(), relay.Optimized)).Serve(soon(), against(db, relay.Options{Config: allPublic})))
+		r := Must(Must(relay.Build(GinkgoT().Context(), relay.Optimized)).Serve(soon(), against(db, relay.Options{Config: allPublic})))
 		DeferCleanup(r.Close)
 		Expect(r.WaitReady(soon())).To(Succeed())
 		position := resumePoint(db, r)
 		Eventually(r.Status).Should(HaveField("Subscriptions", BeZero()))
 		publishBulk(db, 1, messages, size)
 
-		socket := must(wire.DialSocket(soon(), r.URL, resumeExtended))
+		socket := Must(wire.DialSocket(soon(), r.URL, resumeExtended))
 		DeferCleanup(socket.Close)
 		Expect(socket.SetDeadline(time.Now().Add(2 * patience))).To(Succeed())
 		Expect(socket.Send(wire.Command{Command: "subscribe", Identifier: resumeChat, History: new(resumeAfter(position))})).To(Succeed())
 		for book := (&ledger.Ledger{}); book.Received() < messages; {
-			frame := must(socket.Next())
+			frame := Must(socket.Next())
 			if n := ledger.Number(frame[:min(len(frame), 300)]); n > 0 {
 				book.Record(n)
 				Expect(n).To(Equal(book.Received()))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -191,7 +192,7 @@ var _ = Describe("Resuming Action Cable's extended protocol", func() {
 		subscribeThrough := func(address string) *npm.Subscription {
 			GinkgoHelper()
 			options := npm.Options{Kind: npm.AnyCableExtended, URL: "http://" + address, RetryDelay: 200 * time.Millisecond}
-			chat := must(must(startNode().Open(soon(), options)).Subscribe(soon(), resumeChat))
+			chat := Must(Must(StartNode().Open(soon(), options)).Subscribe(soon(), resumeChat))
 			Eventually(chat.EventNames).Should(ContainElement("history_received"))
 			return chat
 		}
@@ -207,7 +208,7 @@ var _ = Describe("Resuming Action Cable's extended protocol", func() {
 			network.Cut()
 			insert(db.Pool, "chat", "1")
 			network.SetTargets(relays[1].Addr)
-			network.Restore()
+			Expect(network.Restore()).To(Succeed())
 			Eventually(chat.Messages).Should(Equal([]string{"1"}))
 			insert(db.Pool, "chat", "2")
 			Eventually(chat.Messages).Should(Equal([]string{"1", "2"}))

@@ -22,11 +22,10 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tidewire/tidewire/test/support/browser"
-	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/proxy"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -51,26 +50,15 @@ func TestRelay(t *testing.T) {
 }
 
 var _ = SynchronizedBeforeSuite(func(ctx context.Context) []byte {
-	shared.Binary = must(relay.Build(ctx, relay.WithRaceDetector))
+	shared.Binary = Must(relay.Build(ctx, relay.WithRaceDetector))
 	shared.Postgres = startPostgres(postgres.Options{}).Endpoint
-	return must(json.Marshal(shared))
+	return Must(json.Marshal(shared))
 }, func(encoded []byte) {
 	Expect(json.Unmarshal(encoded, &shared)).To(Succeed())
 })
 
-// must unwraps a result, failing the spec on an error.
-func must[T any](value T, err error) T {
-	GinkgoHelper()
-	Expect(err).NotTo(HaveOccurred())
-	return value
-}
-
 // soon is a context for one step.
-func soon() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	time.AfterFunc(patience, cancel)
-	return ctx
-}
+func soon() context.Context { return Within(patience) }
 
 // next receives without polling, and fails if the channel closes or stays empty.
 func next[T any](items <-chan T) (item T) {
@@ -102,17 +90,17 @@ func newDatabase() *database {
 // emptyDatabase is a database on the shared server that has no tables yet.
 func emptyDatabase() *database {
 	GinkgoHelper()
-	db := must(shared.Postgres.CreateDatabase(soon()))
+	db := Must(shared.Postgres.CreateDatabase(soon()))
 	DeferCleanup(func() error { return db.Drop(soon()) })
 	return connect(db)
 }
 
 // startPostgres gives a spec a server of its own, to restart or to break:
 //
-//	db := connect(must(server.CreateDatabase(soon())))
+//	db := connect(Must(server.CreateDatabase(soon())))
 func startPostgres(options postgres.Options) *postgres.Server {
 	GinkgoHelper()
-	server := must(postgres.Start(soon(), options))
+	server := Must(postgres.Start(soon(), options))
 	DeferCleanup(server.Close)
 	return server
 }
@@ -120,7 +108,7 @@ func startPostgres(options postgres.Options) *postgres.Server {
 // connect opens a pool, as in connect(db.At(proxy.Addr)) or connect(db.AsSuperuser()).
 func connect(db postgres.Database) *database {
 	GinkgoHelper()
-	pool := must(pgxpool.New(context.Background(),
+	pool := Must(pgxpool.New(context.Background(),
 		db.URL()+"&pool_max_conns=32&default_query_exec_mode=cache_describe"))
 	DeferCleanup(pool.Close)
 	return &database{Database: db, Pool: pool}
@@ -129,20 +117,20 @@ func connect(db postgres.Database) *database {
 // throughPgBouncer is db behind PgBouncer in transaction mode.
 func throughPgBouncer(db *database) *database {
 	GinkgoHelper()
-	bouncer := must(postgres.StartPgBouncer(soon(), db.Database))
+	bouncer := Must(postgres.StartPgBouncer(soon(), db.Database))
 	DeferCleanup(bouncer.Close)
 	return connect(bouncer.Database)
 }
 
 func (db *database) exec(sql string, args ...any) {
 	GinkgoHelper()
-	must(db.Pool.Exec(soon(), sql, args...))
+	Must(db.Pool.Exec(soon(), sql, args...))
 }
 
 // begin opens a transaction, which is rolled back if the spec leaves it open.
 func (db *database) begin() pgx.Tx {
 	GinkgoHelper()
-	tx := must(db.Pool.Begin(soon()))
+	tx := Must(db.Pool.Begin(soon()))
 	DeferCleanup(func() { _ = tx.Rollback(soon()) })
 	return tx
 }
@@ -157,7 +145,7 @@ func scalar[T any](on postgres.Querier, sql string, args ...any) (value T) {
 // insert broadcasts as Solid Cable does, on a pool or a transaction, and returns the row's id.
 func insert(on postgres.Querier, channel, payload string) int64 {
 	GinkgoHelper()
-	return must(postgres.Insert(soon(), on, channel, payload))
+	return Must(postgres.Insert(soon(), on, channel, payload))
 }
 
 // against points options at db, unless they have a URL of their own.
@@ -174,13 +162,13 @@ func migrate(db *database, options relay.Options) {
 // runTidewire runs a command to its end, whatever its exit code.
 func runTidewire(options relay.Options, args ...string) relay.Result {
 	GinkgoHelper()
-	return must(shared.Binary.Run(soon(), options, args...))
+	return Must(shared.Binary.Run(soon(), options, args...))
 }
 
 // startTidewire runs a command in the background.
 func startTidewire(options relay.Options, args ...string) *relay.Command {
 	GinkgoHelper()
-	command := must(shared.Binary.Start(options, args...))
+	command := Must(shared.Binary.Start(options, args...))
 	DeferCleanup(command.Close)
 	return command
 }
@@ -188,7 +176,7 @@ func startTidewire(options relay.Options, args ...string) *relay.Command {
 // launchRelay returns a relay that listens but may never be ready. A failed spec shows its log.
 func launchRelay(options relay.Options) *relay.Relay {
 	GinkgoHelper()
-	r := must(shared.Binary.Serve(soon(), options))
+	r := Must(shared.Binary.Serve(soon(), options))
 	DeferCleanup(func() error {
 		err := r.Close()
 		if CurrentSpecReport().Failed() {
@@ -221,7 +209,7 @@ func startRelays(count int, db *database, options relay.Options) []*relay.Relay 
 // startProxy forwards to each host:port in turn.
 func startProxy(targets ...string) *proxy.Proxy {
 	GinkgoHelper()
-	p := must(proxy.Start(targets...))
+	p := Must(proxy.Start(targets...))
 	DeferCleanup(p.Close)
 	return p
 }
@@ -229,7 +217,7 @@ func startProxy(targets ...string) *proxy.Proxy {
 // dialCable returns a connection from which nothing has been taken.
 func dialCable(url string, options wire.Options) *wire.Cable {
 	GinkgoHelper()
-	cable := must(wire.DialCable(soon(), url, options))
+	cable := Must(wire.DialCable(soon(), url, options))
 	DeferCleanup(cable.Close)
 	return cable
 }
@@ -249,7 +237,7 @@ func subscribeCable(url string, options wire.Options, identifiers ...string) *wi
 // openStream returns a Transmit stream that is subscribed to each channel.
 func openStream(url string, options wire.Options, channels ...string) *wire.Stream {
 	GinkgoHelper()
-	stream := must(wire.OpenStream(soon(), url, options))
+	stream := Must(wire.OpenStream(soon(), url, options))
 	DeferCleanup(stream.Close)
 	for _, channel := range channels {
 		Expect(stream.Subscribe(soon(), url, channel)).To(Equal(http.StatusNoContent))
@@ -260,23 +248,7 @@ func openStream(url string, options wire.Options, channels ...string) *wire.Stre
 // startSubscriber returns a confirmed client that reconnects and resumes by itself.
 func startSubscriber(subscription wire.Subscription) *wire.Subscriber {
 	GinkgoHelper()
-	subscriber := must(wire.Subscribe(soon(), subscription))
+	subscriber := Must(wire.Subscribe(soon(), subscription))
 	DeferCleanup(subscriber.Close)
 	return subscriber
-}
-
-// startNode runs the driver of the real npm clients.
-func startNode() *npm.Driver {
-	GinkgoHelper()
-	driver := must(npm.Start())
-	DeferCleanup(driver.Close)
-	return driver
-}
-
-// startChromium runs a headless browser.
-func startChromium() *browser.Browser {
-	GinkgoHelper()
-	chromium := must(browser.Launch(soon()))
-	DeferCleanup(chromium.Close)
-	return chromium
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/process"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -30,7 +31,7 @@ func transmitExample(script string, env ...string) *exec.Cmd {
 
 func transmitListener(cmd *exec.Cmd, addr string) *process.Process {
 	GinkgoHelper()
-	server := must(process.Start(cmd))
+	server := Must(process.Start(cmd))
 	DeferCleanup(server.Stop, syscall.SIGKILL)
 	Expect(server.Until(soon(), "a listener", func() bool {
 		_, err := wire.Post(soon(), "http://"+addr, "probe", "", wire.Options{})
@@ -45,7 +46,7 @@ var _ = Describe("The AdonisJS example", func() {
 	})
 
 	It("authorizes by the app's rules, broadcasts in order, and publishes in a transaction", func() {
-		db, addr := newDatabase(), must(process.FreeAddr())
+		db, addr := newDatabase(), Must(process.FreeAddr())
 		db.exec(`create table comments (id serial, body text, unique (body) deferrable initially deferred)`)
 		way := startProxy(db.Addr)
 		host, port, _ := strings.Cut(addr, ":")
@@ -61,7 +62,7 @@ var _ = Describe("The AdonisJS example", func() {
 			return payloads
 		}
 		relays := startRelays(2, db, relay.Options{Config: "auth: {webhook: {url: 'http://" + addr + "/transmit/authorize'}}"})
-		node := startNode()
+		node := StartNode()
 		author := transmitClient(node, npm.Options{URL: relays[0].URL, PostURL: relays[1].URL, Headers: map[string]string{"Cookie": "user=7"}})
 		reader := transmitClient(node, npm.Options{URL: relays[1].URL})
 
@@ -70,18 +71,18 @@ var _ = Describe("The AdonisJS example", func() {
 			Expect(transmitRefusal(author, channel)).To(Equal("400"), channel)
 		}
 		Expect(transmitRefusal(reader, "users/7")).To(Equal("400"))
-		own := must(author.Subscribe(soon(), "users/7"))
+		own := Must(author.Subscribe(soon(), "users/7"))
 
 		By("keeping broadcasts in order, past a bad one and through broken connections")
 		Expect(call("/count", `{"channel":%q,"from":1,"to":1}`, strings.Repeat("x", 2000))).To(Equal(http.StatusOK))
 		Expect(call("/count", `{"channel":"users/7","from":1,"to":200}`)).To(Equal(http.StatusOK))
-		must(own.Next(soon()))
+		Must(own.Next(soon()))
 		way.Cut()
 		Eventually(own.Messages).Should(Equal(numbers(1, 200)))
 		Eventually(app.Stdout).Should(ContainSubstring("a broadcast did not reach Tidewire"))
 
 		By("publishing only what commits, and not to its author")
-		theirs, others := must(author.Subscribe(soon(), "comments")), must(reader.Subscribe(soon(), "comments"))
+		theirs, others := Must(author.Subscribe(soon(), "comments")), Must(reader.Subscribe(soon(), "comments"))
 		Expect(call("/comments", `{"body":"why?","uid":%q}`, author.UID)).To(Equal(http.StatusOK))
 		// The same again fails at COMMIT, after its publish.
 		call("/comments", `{"body":"why?","uid":%q}`, author.UID)
@@ -116,8 +117,8 @@ var _ = Describe("Transmit as deployed", func() {
 		relays := startRelays(2, db, relay.Options{
 			Config: "auth: {allowedOrigins: ['http://127.0.0.1:*'], webhook: {url: '" + app.URL + "'}}\nlimits: {replayMessages: 50}",
 		})
-		service, chromium := startProxy(relays[0].Addr, relays[1].Addr), startChromium()
-		page := must(chromium.Open(soon(), must(chromium.Serve(soon(), browser.Site{Script: `
+		service, chromium := startProxy(relays[0].Addr, relays[1].Addr), StartChromium()
+		page := Must(chromium.Open(soon(), Must(chromium.Serve(soon(), browser.Site{Script: `
 			import { Transmit } from '@adonisjs/transmit-client'
 			import { createWithRetries } from '../../examples/adonis/resources/js/subscribe.ts'
 			document.cookie = 'session=7'
@@ -148,12 +149,12 @@ var _ = Describe("Transmit as deployed", func() {
 		transmitCount(db, "chat", 101, 101)
 		Eventually(seen).Should(HaveSuffix("history_lost 101"))
 
-		must(page.Eval(soon(), `chat.delete()`))
-		Eventually(func() int { return must(relays[0].Status()).Subscriptions + must(relays[1].Status()).Subscriptions }).Should(BeZero())
+		Must(page.Eval(soon(), `chat.delete()`))
+		Eventually(func() int { return Must(relays[0].Status()).Subscriptions + Must(relays[1].Status()).Subscriptions }).Should(BeZero())
 	})
 
 	It("passes each small event on through nginx with gzip and default buffering, and resumes there with 512 channels", func() {
-		db, dir, addr := newDatabase(), GinkgoT().TempDir(), must(process.FreeAddr())
+		db, dir, addr := newDatabase(), GinkgoT().TempDir(), Must(process.FreeAddr())
 		r := startRelay(db, relay.Options{Config: allPublic})
 		Expect(os.WriteFile(filepath.Join(dir, "nginx.conf"), fmt.Appendf(nil, `
 			daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
@@ -168,12 +169,12 @@ var _ = Describe("Transmit as deployed", func() {
 		}
 		transmitListener(exec.Command(program, "-e", "stderr", "-p", dir, "-c", "nginx.conf"), addr)
 		url := "http://" + addr
-		zipped := must(wire.DialEventSource(soon(), url, wire.Options{UID: "u", Header: http.Header{"Accept-Encoding": {"gzip"}}}))
+		zipped := Must(wire.DialEventSource(soon(), url, wire.Options{UID: "u", Header: http.Header{"Accept-Encoding": {"gzip"}}}))
 		Expect(zipped.Header.Get("Content-Encoding")).To(Equal("gzip"))
 		Expect(zipped.Close()).To(Succeed())
 
-		client := transmitClient(startNode(), npm.Options{URL: url, Headers: map[string]string{"Accept-Encoding": "gzip"}})
-		chat := must(client.Subscribe(soon(), "chat"))
+		client := transmitClient(StartNode(), npm.Options{URL: url, Headers: map[string]string{"Accept-Encoding": "gzip"}})
+		chat := Must(client.Subscribe(soon(), "chat"))
 		// A buffer would hold every event, and a busy machine only some. Pings, three seconds apart, could flush at most every other one.
 		sent := 0
 		Eventually(func() (slowest time.Duration) {

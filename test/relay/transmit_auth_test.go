@@ -14,6 +14,7 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -26,13 +27,13 @@ var _ = Describe("A Transmit subscribe", func() {
 	BeforeEach(func() { db = newDatabase() })
 
 	It("needs a signed name by default, and writes nothing when refused", func() {
-		client := transmitClient(startNode(), npm.Options{URL: startRelay(db, withKey("")).URL})
+		client := transmitClient(StartNode(), npm.Options{URL: startRelay(db, withKey("")).URL})
 		for _, name := range []string{"chat", wire.Sign("another key", "chat"), wire.Sign(key, "chat") + "0", wire.Sign(key, "")} {
 			Expect(transmitRefusal(client, name)).To(Equal("400"))
 		}
 		Expect(transmitControls(db)).To(BeZero())
 
-		chat := must(client.Subscribe(soon(), wire.Sign(key, "chat")))
+		chat := Must(client.Subscribe(soon(), wire.Sign(key, "chat")))
 		insert(db.Pool, "chat", "1")
 		Expect(chat.Next(soon())).To(Equal("1"))
 	})
@@ -52,9 +53,9 @@ var _ = Describe("A Transmit subscribe", func() {
 	})
 
 	It("asks the webhook once, with that request's credentials, and obeys it", func() {
-		app := startTransmitApp(func(call transmitCall) int { return must(strconv.Atoi(call.Channel)) })
+		app := startTransmitApp(func(call transmitCall) int { return Must(strconv.Atoi(call.Channel)) })
 		relays := startRelays(2, db, withKey(app.Config()))
-		client := transmitClient(startNode(), npm.Options{URL: relays[0].URL, PostURL: relays[1].URL, Headers: map[string]string{
+		client := transmitClient(StartNode(), npm.Options{URL: relays[0].URL, PostURL: relays[1].URL, Headers: map[string]string{
 			"Cookie": "session=1; XSRF-TOKEN=x", "Authorization": "Bearer 2", "X-XSRF-TOKEN": "x", "X-Forwarded-For": "127.0.0.3",
 		}})
 		asked := []string{"302", "307", "400", "401", "403", "404", "200", "204"}
@@ -63,7 +64,7 @@ var _ = Describe("A Transmit subscribe", func() {
 		}
 		Expect(transmitControls(db)).To(BeZero())
 		for name, channel := range map[string]string{"news/1": "news/1", wire.Sign(key, "signed"): "signed", "200": "200", "204": "204"} {
-			subscription := must(client.Subscribe(soon(), name))
+			subscription := Must(client.Subscribe(soon(), name))
 			insert(db.Pool, channel, "1")
 			Expect(subscription.Next(soon())).To(Equal("1"))
 			Expect(subscription.Unsubscribe(soon())).To(Succeed())
@@ -92,8 +93,8 @@ var _ = Describe("A Transmit subscribe", func() {
 			}
 			return http.StatusOK
 		})
-		client := transmitClient(startNode(), npm.Options{URL: startRelay(db, withKey(app.Config())).URL})
-		chat := must(client.Subscribe(soon(), "chat"))
+		client := transmitClient(StartNode(), npm.Options{URL: startRelay(db, withKey(app.Config())).URL})
+		chat := Must(client.Subscribe(soon(), "chat"))
 		Expect(app.Calls()).To(HaveLen(3))
 		insert(db.Pool, "chat", "1")
 		Expect(chat.Next(soon())).To(Equal("1"))
@@ -104,8 +105,8 @@ var _ = Describe("A Transmit subscribe", func() {
 		app := startTransmitApp(func(transmitCall) int { return map[bool]int{true: 500, false: 200}[down.Load()] })
 		relays := startRelays(2, db, withKey(app.Config()))
 		gate := transmitGateTo(relays[0].URL)
-		client := transmitClient(startNode(), npm.Options{URL: gate.URL(), PostURL: relays[1].URL})
-		chat := must(client.Subscribe(soon(), "chat"))
+		client := transmitClient(StartNode(), npm.Options{URL: gate.URL(), PostURL: relays[1].URL})
+		chat := Must(client.Subscribe(soon(), "chat"))
 
 		down.Store(true)
 		gate.Cut()

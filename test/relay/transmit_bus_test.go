@@ -15,6 +15,7 @@ import (
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -31,12 +32,12 @@ var _ = Describe("Transmit's bus", func() {
 
 	It("delivers what is published as a subscribe returns, and nothing published after an unsubscribe, 1,000 times", func() {
 		const clients, rounds = 20, 50
-		node := startNode()
+		node := StartNode()
 		transmitEach(clients, func(i int) {
 			gate, channel := transmitGateTo(b.URL), fmt.Sprint("room/", i)
 			client := transmitClient(node, npm.Options{URL: gate.URL(), PostURL: a.URL})
 			for round := 1; round <= rounds+1; round++ {
-				subscription := must(client.Subscribe(soon(), channel))
+				subscription := Must(client.Subscribe(soon(), channel))
 				insert(db.Pool, channel, strconv.Itoa(round))
 				Expect(subscription.Next(soon())).To(Equal(strconv.Itoa(round)))
 				if round <= rounds {
@@ -53,7 +54,7 @@ var _ = Describe("Transmit's bus", func() {
 		way := startProxy(db.Addr)
 		slow := startRelay(connect(db.At(way.Addr)), relay.Options{Config: allPublic})
 		way.Delay(15 * time.Millisecond)
-		relays, node := []*relay.Relay{a, b, slow}, startNode()
+		relays, node := []*relay.Relay{a, b, slow}, StartNode()
 
 		transmitEach(6, func(i int) {
 			random := rand.New(rand.NewPCG(uint64(GinkgoRandomSeed()), uint64(i)))
@@ -65,7 +66,7 @@ var _ = Describe("Transmit's bus", func() {
 				channel := channels[random.IntN(2)]
 				Expect(client.PostTo(soon(), relays[random.IntN(3)].URL)).To(Succeed())
 				if held[channel] == nil {
-					held[channel] = must(client.Subscribe(soon(), channel))
+					held[channel] = Must(client.Subscribe(soon(), channel))
 				} else {
 					Expect(held[channel].Unsubscribe(soon())).To(Succeed())
 					held[channel] = nil
@@ -76,9 +77,9 @@ var _ = Describe("Transmit's bus", func() {
 					}
 				}
 			}
-			end := must(client.Subscribe(soon(), fmt.Sprint("end/", i)))
+			end := Must(client.Subscribe(soon(), fmt.Sprint("end/", i)))
 			insert(db.Pool, fmt.Sprint("end/", i), "0")
-			must(end.Next(soon()))
+			Must(end.Next(soon()))
 			for _, channel := range channels {
 				Expect(gate.Payloads(channel)).To(Equal(owed[channel]))
 			}
@@ -87,9 +88,9 @@ var _ = Describe("Transmit's bus", func() {
 
 	It("gives one row to both kinds of client, with line breaks and odd names kept as text", func() {
 		const channel = "caf\u00e9 \"1\"\n\ndata: x"
-		node := startNode()
-		sse := must(transmitClient(node, npm.Options{URL: a.URL}).Subscribe(soon(), channel))
-		socket := must(must(node.Open(soon(), npm.Options{Kind: npm.ActionCable, URL: b.URL})).Subscribe(soon(), wire.Public(channel)))
+		node := StartNode()
+		sse := Must(transmitClient(node, npm.Options{URL: a.URL}).Subscribe(soon(), channel))
+		socket := Must(Must(node.Open(soon(), npm.Options{Kind: npm.ActionCable, URL: b.URL})).Subscribe(soon(), wire.Public(channel)))
 		insert(db.Pool, channel, "{\r\n\n\"text\": \"one\\n\\nid: 7\u2028\"\r}\n")
 		for _, subscription := range []*npm.Subscription{sse, socket} {
 			Expect(subscription.Next(soon())).To(MatchJSON(`{"text":"one\n\nid: 7\u2028"}`))
@@ -97,12 +98,12 @@ var _ = Describe("Transmit's bus", func() {
 	})
 
 	It("leaves out the excluded uids on every replica, live and in a replay", func() {
-		node, gate := startNode(), transmitGateTo(b.URL)
+		node, gate := StartNode(), transmitGateTo(b.URL)
 		var uids []string
 		var chats []*npm.Subscription
 		for _, url := range []string{a.URL, gate.URL(), b.URL} {
 			client := transmitClient(node, npm.Options{URL: url, PostURL: a.URL})
-			uids, chats = append(uids, client.UID), append(chats, must(client.Subscribe(soon(), "chat")))
+			uids, chats = append(uids, client.UID), append(chats, Must(client.Subscribe(soon(), "chat")))
 		}
 		for n := 1; n <= 3; n += 2 {
 			db.exec(`select tidewire.publish('chat', to_json($1::int), exclude => $2), tidewire.publish('chat', to_json($1::int + 1))`, n, uids[:2])
@@ -115,16 +116,16 @@ var _ = Describe("Transmit's bus", func() {
 	})
 
 	DescribeTable("keeps two streams with one uid apart", func(sameRelay bool) {
-		node, holder := startNode(), map[bool]*relay.Relay{true: a, false: b}[sameRelay]
+		node, holder := StartNode(), map[bool]*relay.Relay{true: a, false: b}[sameRelay]
 		older := transmitClient(node, npm.Options{URL: a.URL})
-		must(older.Subscribe(soon(), "secret"))
+		Must(older.Subscribe(soon(), "secret"))
 		gate := transmitGateTo(holder.URL)
 		newer := transmitClient(node, npm.Options{URL: gate.URL(), PostURL: a.URL, UID: older.UID})
-		before := must(newer.Subscribe(soon(), "before"))
+		before := Must(newer.Subscribe(soon(), "before"))
 
 		Expect(older.Close(soon())).To(Succeed())
-		Eventually(func() int { return must(a.Status()).Connections + must(b.Status()).Connections }).Should(Equal(1))
-		after := must(newer.Subscribe(soon(), "after"))
+		Eventually(func() int { return Must(a.Status()).Connections + Must(b.Status()).Connections }).Should(Equal(1))
+		after := Must(newer.Subscribe(soon(), "after"))
 		for _, channel := range []string{"secret", "before", "after"} {
 			insert(db.Pool, channel, "1")
 		}
@@ -135,9 +136,9 @@ var _ = Describe("Transmit's bus", func() {
 	}, Entry("on one relay", true), Entry("on two", false))
 
 	It("closes the stream that an unknown kind is addressed to, which starts again, and skips any other", func() {
-		node := startNode()
+		node := StartNode()
 		addressed, bystander := transmitClient(node, npm.Options{URL: b.URL}), transmitClient(node, npm.Options{URL: b.URL})
-		chats := []*npm.Subscription{must(addressed.Subscribe(soon(), "chat")), must(bystander.Subscribe(soon(), "chat"))}
+		chats := []*npm.Subscription{Must(addressed.Subscribe(soon(), "chat")), Must(bystander.Subscribe(soon(), "chat"))}
 		for i, uid := range []string{"nobody's", addressed.UID} {
 			address := log.ConnectionAddress(uid)
 			db.exec(`select tidewire.append_controls(array['from_the_future'], array[$1::bytea], array['{"channel":"chat"}'::bytea])`, address[:])
@@ -152,12 +153,12 @@ var _ = Describe("Transmit's bus", func() {
 	})
 
 	It("shows no uid or control entry to a client, and keeps no uid in a log, a report or the database", func() {
-		app := startTransmitApp(func(call transmitCall) int { return must(strconv.Atoi(call.Channel)) })
+		app := startTransmitApp(func(call transmitCall) int { return Must(strconv.Atoi(call.Channel)) })
 		asking := startRelay(db, relay.Options{Config: app.Config()})
 		gate := transmitGateTo(b.URL)
-		client := transmitClient(startNode(), npm.Options{URL: gate.URL(), PostURL: asking.URL})
-		Expect(must(client.Subscribe(soon(), "200")).Unsubscribe(soon())).To(Succeed())
-		news := must(client.Subscribe(soon(), "news/1"))
+		client := transmitClient(StartNode(), npm.Options{URL: gate.URL(), PostURL: asking.URL})
+		Expect(Must(client.Subscribe(soon(), "200")).Unsubscribe(soon())).To(Succeed())
+		news := Must(client.Subscribe(soon(), "news/1"))
 		Expect(transmitRefusal(client, "403")).To(Equal("400"))
 		Expect(transmitRefusal(client, "500")).To(Equal("503"))
 		response, answer := transmitRequest(http.MethodPost, a.URL+"/__transmit/subscribe", `{"uid":"`+client.UID+`"`)
@@ -173,7 +174,7 @@ var _ = Describe("Transmit's bus", func() {
 		Expect(asking.Logs()).To(ContainSubstring("HTTP 500"))
 		seen := []string{gate.Sent(), answer, stored}
 		for _, r := range []*relay.Relay{a, b, asking} {
-			seen = append(seen, r.Logs(), must(r.Metrics()), must(r.Admin("/status")))
+			seen = append(seen, r.Logs(), Must(r.Metrics()), Must(r.Admin("/status")))
 			Expect(r.Logs()).NotTo(ContainSubstring("news/1"))
 		}
 		Expect(seen).NotTo(ContainElement(Or(ContainSubstring(client.UID), ContainSubstring(hex.EncodeToString([]byte(client.UID))))))

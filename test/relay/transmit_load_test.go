@@ -14,6 +14,7 @@ import (
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -43,7 +44,7 @@ var _ = Describe("Transmit under strain", func() {
 			_ = http.NewResponseController(response).Flush()
 			<-subscribed
 		})
-		chat := must(transmitClient(startNode(), npm.Options{URL: front.URL, PostURL: healthy.URL}).Subscribe(soon(), "chat"))
+		chat := Must(transmitClient(StartNode(), npm.Options{URL: front.URL, PostURL: healthy.URL}).Subscribe(soon(), "chat"))
 		transmitCount(db, "chat", 1, 3)
 		close(subscribed)
 		Eventually(chat.Messages).Should(Equal(transmitNumbers(1, 3)))
@@ -64,9 +65,9 @@ var _ = Describe("Transmit under strain", func() {
 	It("completes a subscribe although its relay has lost its connections to the database", func() {
 		way := startProxy(db.Addr)
 		r := startRelay(connect(db.At(way.Addr)), relay.Options{Config: allPublic})
-		client := transmitClient(startNode(), npm.Options{URL: r.URL})
+		client := transmitClient(StartNode(), npm.Options{URL: r.URL})
 		for _, channel := range []string{"one", "two", "three"} {
-			subscription := must(client.Subscribe(soon(), channel))
+			subscription := Must(client.Subscribe(soon(), channel))
 			insert(db.Pool, channel, "1")
 			Expect(subscription.Next(soon())).To(Equal("1"))
 			way.Cut()
@@ -76,10 +77,10 @@ var _ = Describe("Transmit under strain", func() {
 	It("bounds what a flood of anonymous POSTs stores, expires it, and serves real clients through it", func() {
 		app := startTransmitApp(func(transmitCall) int { return http.StatusOK })
 		r := startRelay(db, relay.Options{Config: app.Config()})
-		node, gate := startNode(), transmitGateTo(r.URL)
-		news := must(transmitClient(node, npm.Options{URL: gate.URL(), PostURL: r.URL}).Subscribe(soon(), "news/today"))
+		node, gate := StartNode(), transmitGateTo(r.URL)
+		news := Must(transmitClient(node, npm.Options{URL: gate.URL(), PostURL: r.URL}).Subscribe(soon(), "news/today"))
 		transmitCount(db, "news/today", 1, 1)
-		must(news.Next(soon()))
+		Must(news.Next(soon()))
 
 		// JSON makes six bytes of each <, so few requests fill the lane.
 		heavy, began := "news/"+strings.Repeat("<", 1000), time.Now()
@@ -102,13 +103,13 @@ var _ = Describe("Transmit under strain", func() {
 		}()
 		// A slow machine would not outrun the lane, so the log is held until the lane is full.
 		holder := db.begin()
-		must(holder.Exec(soon(), `lock table tidewire.log in share mode`))
+		Must(holder.Exec(soon(), `lock table tidewire.log in share mode`))
 		Eventually(refused.Load).ShouldNot(BeZero())
 		Expect(holder.Rollback(soon())).To(Succeed())
 
 		gate.Cut()
 		transmitCount(db, "news/today", 2, 5)
-		private := must(transmitClient(node, npm.Options{URL: r.URL}).Subscribe(soon(), "private"))
+		private := Must(transmitClient(node, npm.Options{URL: r.URL}).Subscribe(soon(), "private"))
 		insert(db.Pool, "private", "1")
 		Expect(private.Next(soon())).To(Equal("1"))
 		Expect(private.Unsubscribe(soon())).To(Succeed())

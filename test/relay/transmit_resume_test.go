@@ -16,6 +16,7 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -52,7 +53,7 @@ var _ = Describe("Transmit's resume", func() {
 
 	It("gives the real client every message once and in order, wherever its streams are cut", func() {
 		const rounds, each = 12, 15
-		node := startNode()
+		node := StartNode()
 		transmitEach(3, func(i int) {
 			var mu sync.Mutex
 			random := rand.New(rand.NewPCG(uint64(GinkgoRandomSeed()), uint64(i)))
@@ -84,13 +85,13 @@ var _ = Describe("Transmit's resume", func() {
 				// Channels join one by one, the first of them under a second name too.
 				if n := round / 2; round%2 == 0 && n < len(names) {
 					channel := []string{channels[0], channels[1], channels[0], channels[2]}[n]
-					followers = append(followers, follower{must(client.Subscribe(soon(), names[n])), channel, round*each + 1})
+					followers = append(followers, follower{Must(client.Subscribe(soon(), names[n])), channel, round*each + 1})
 				}
 				db.exec(`select tidewire.publish(channel, to_json(n)) from (
 					select n, channel from generate_series($2::int + 1, $2::int + $3::int) n, unnest($1::text[]) channel order by n) ordered`,
 					channels, round*each, each)
 				if round == 0 {
-					must(followers[0].Next(soon()))
+					Must(followers[0].Next(soon()))
 					cutting.Store(true)
 					gate.Cut()
 				}
@@ -162,7 +163,7 @@ var _ = Describe("Transmit's resume", func() {
 				perform pg_advisory_xact_lock(7);
 			end $$`)
 		delay := db.begin()
-		must(delay.Exec(soon(), `select pg_advisory_xact_lock(7)`))
+		Must(delay.Exec(soon(), `select pg_advisory_xact_lock(7)`))
 		stream := openStream(b.URL, back)
 		Eventually(func() int {
 			return scalar[int](db.Pool, `select count(*) from pg_stat_activity where datname = current_database() and query like '%controls_for(%' and wait_event = 'advisory'`)
@@ -233,8 +234,8 @@ var _ = Describe("Transmit's resume", func() {
 
 	It("has the real client ask again for a channel whose POST went to a dead relay", func() {
 		gate := transmitGateTo(b.URL)
-		client := transmitClient(startNode(), npm.Options{URL: gate.URL(), PostURL: a.URL})
-		chat := must(client.Subscribe(soon(), "chat"))
+		client := transmitClient(StartNode(), npm.Options{URL: gate.URL(), PostURL: a.URL})
+		chat := Must(client.Subscribe(soon(), "chat"))
 		Expect(a.Close()).To(Succeed())
 		gate.Cut()
 		Eventually(chat.EventNames).Should(ContainElement("failed"))

@@ -18,6 +18,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tidewire/tidewire/test/support/npm"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -26,7 +27,7 @@ const transmitGap = "$$tidewire/gap"
 func transmitClient(node *npm.Driver, options npm.Options) *npm.Client {
 	GinkgoHelper()
 	options.Kind = npm.Transmit
-	return must(node.Open(soon(), options))
+	return Must(node.Open(soon(), options))
 }
 
 // transmitRefusal returns the HTTP status with which a subscribe fails.
@@ -204,12 +205,12 @@ func transmitEach(count int, work func(int)) {
 // transmitRequest returns the answer to a request, with its body read.
 func transmitRequest(method, url, body string, headers ...string) (*http.Response, string) {
 	GinkgoHelper()
-	request := must(http.NewRequestWithContext(soon(), method, url, strings.NewReader(body)))
+	request := Must(http.NewRequestWithContext(soon(), method, url, strings.NewReader(body)))
 	for pair := range slices.Chunk(headers, 2) {
 		request.Header.Set(pair[0], pair[1])
 	}
-	response := must(http.DefaultClient.Do(request))
-	text := must(io.ReadAll(response.Body))
+	response := Must(http.DefaultClient.Do(request))
+	text := Must(io.ReadAll(response.Body))
 	Expect(response.Body.Close()).To(Succeed())
 	return response, string(text)
 }

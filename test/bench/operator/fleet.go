@@ -40,7 +40,7 @@ func measureFleet(ctx context.Context) {
 	}
 	plane.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "127.0.0.1").Set("service-cluster-ip-range", "10.96.0.0/16")
 	must(plane.Start())
-	defer plane.Stop()
+	defer func() { _ = plane.Stop() }()
 	check(os.WriteFile(kubeconfig, plane.KubeConfig, 0o600))
 
 	controllers := must(process.Start(tool("kube-controller-manager", "--kubeconfig", kubeconfig, "--leader-elect=false", "--secure-port=0",

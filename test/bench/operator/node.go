@@ -66,7 +66,8 @@ func (n *node) Reconcile(ctx context.Context, request reconcile.Request) (reconc
 		pod.Status.Phase, pod.Status.PodIP = corev1.PodRunning, n.lastAddress.String()
 		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 		container.Ready, container.State.Running = true, &corev1.ContainerStateRunning{}
-		go http.Serve(must(net.Listen("tcp", net.JoinHostPort(pod.Status.PodIP, "9090"))), n.relay(request.NamespacedName))
+		listener := must(net.Listen("tcp", net.JoinHostPort(pod.Status.PodIP, "9090")))
+		go func() { _ = http.Serve(listener, n.relay(request.NamespacedName)) }()
 	}
 	pod.Status.ContainerStatuses = []corev1.ContainerStatus{container}
 	err := n.kube.Status().Patch(ctx, &pod, patch)
@@ -92,6 +93,6 @@ func (n *node) relay(key client.ObjectKey) http.HandlerFunc {
 			<-ctx.Done()
 			return
 		}
-		json.NewEncoder(response).Encode(report)
+		_ = json.NewEncoder(response).Encode(report)
 	}
 }

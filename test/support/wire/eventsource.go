@@ -51,7 +51,7 @@ func DialEventSource(ctx context.Context, base string, options Options) (*EventS
 	if options.LastEventID != "" {
 		request.Header.Set("Last-Event-ID", options.LastEventID)
 	}
-	conn, response, err := options.roundTrip(request)
+	conn, response, err := options.roundTrip(request) //nolint:bodyclose // The body ends with conn.
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +114,7 @@ func Post(ctx context.Context, base, action, channel string, options Options) (i
 	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("X-XSRF-TOKEN", "")
-	conn, response, err := options.roundTrip(request)
+	conn, response, err := options.roundTrip(request) //nolint:bodyclose // The body ends with conn.
 	if err != nil {
 		return 0, err
 	}
