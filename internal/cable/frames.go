@@ -30,13 +30,13 @@ func quote(value string) string {
 // identity is a subscription's identifier, quoted once for all its frames.
 type identity string
 
+func identityOf(identifier string) identity { return identity(quote(identifier)) }
+
 func (id identity) reply(kind string) *outbox.Frame {
 	return text(`{"identifier":` + string(id) + `,"type":"` + kind + `"}`)
 }
 
-func confirmation(identifier string) *outbox.Frame {
-	return identity(quote(identifier)).reply("confirm_subscription")
-}
+func (id identity) confirmation() *outbox.Frame { return id.reply("confirm_subscription") }
 
 // message wraps a JSON value. fields is empty, or ends in a comma.
 func (id identity) message(fields string, value []byte) *outbox.Frame {

@@ -50,7 +50,7 @@ func FuzzIdentifier(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, identifier string) {
 		wanted, ok := readTarget(identifier)
-		name := permittedStream(policy, wanted.Channel, asText(wanted.Signed), asText(wanted.Plain))
+		name := wanted.permittedStream(policy)
 		if !ok || name == "" {
 			return
 		}

@@ -43,20 +43,24 @@ func newCommandLimiter(limits config.Limits) *rate.Limiter {
 	return rate.NewLimiter(rate.Limit(repeatsPerCommand*limits.CommandsPerSecond), repeatsPerCommand*burst)
 }
 
-// await is all that an idle connection runs. It is a fresh goroutine each time, so that its stack stays the smallest there is.
+// await is all that an idle connection runs. Once a message has grown its stack, it stays to run the
+// command, and leaves the waiting to a fresh goroutine with the smallest stack there is.
 func (c *session) await() {
-	for more := true; more; more = c.input.Buffered() {
-		err := c.input.Await()
-		if err == nil {
-			growStack()
-			err = c.readMessage()
-		}
-		if err != nil {
-			c.hangUp(err)
-			return
-		}
+	var next job
+	err := c.input.Await()
+	if err == nil {
+		growStack()
+		next, err = c.readJob()
 	}
+	if err != nil {
+		c.hangUp(err)
+		return
+	}
+	first := next.run != nil && c.queue(next)
 	go c.await()
+	if first {
+		c.work(next)
+	}
 }
 
 // growStack has a fresh goroutine's stack grown now, while there is next to nothing on it to move.
@@ -68,21 +72,22 @@ func growStack() {
 	runtime.KeepAlive(&room)
 }
 
-func (c *session) readMessage() error {
+// readJob reads a message. One that needs nothing more done gives the zero job.
+func (c *session) readJob() (job, error) {
 	c.silentPings.Store(0)
 	if err := c.yield(); err != nil {
-		return err
+		return job{}, err
 	}
 	defer func() {
 		c.server.Input.Charge(&c.guest, -c.reading)
 		c.reading = 0
 	}()
 	if err := c.Reserve(readOverhead, 0); err != nil {
-		return err
+		return job{}, err
 	}
 	message, err := websocket.ReadMessage(&c.input, c)
 	if err != nil {
-		return err
+		return job{}, err
 	}
 	received, cost := time.Now(), repeatsPerCommand
 	next, ok := c.parse(message, received)
@@ -90,14 +95,14 @@ func (c *session) readMessage() error {
 		cost = 1
 	}
 	if !c.commands.AllowN(received, cost) {
-		return errTooFast
+		return job{}, errTooFast
 	}
-	if ok {
-		next.bytes = len(message) + jobOverhead
-		c.reading -= next.bytes
-		c.enqueue(next)
+	if !ok {
+		return job{}, nil
 	}
-	return nil
+	next.bytes = len(message) + jobOverhead
+	c.reading -= next.bytes
+	return next, nil
 }
 
 // yield leaves commands in the socket while input is short of room and this connection has some waiting already.
@@ -151,7 +156,9 @@ func (c *session) hangUp(err error) {
 	}
 	_ = c.socket.Close()
 	c.conn.Release()
-	c.enqueue(job{run: c.end})
+	if last := (job{run: c.end}); c.queue(last) {
+		c.work(last)
+	}
 }
 
 func (c *session) closeFor(cause *websocket.CloseError) {

@@ -96,11 +96,14 @@ func (s *subscription) hearPresence(t *hub.Turn, control log.Control) {
 
 // joinAs seats the member that a client's command describes, if it does.
 func (s *subscription) joinAs(raw json.RawMessage) {
+	if !s.session.extended || len(raw) == 0 {
+		return
+	}
 	var member struct {
 		ID   json.RawMessage `json:"id"`
 		Info json.RawMessage `json:"info"`
 	}
-	if !s.session.extended || json.Unmarshal(raw, &member) != nil || member.ID == nil {
+	if json.Unmarshal(raw, &member) != nil || member.ID == nil {
 		return
 	}
 	var number json.Number

@@ -123,11 +123,12 @@ func (s *Server) open(socket *net.TCPConn, early []byte, accepted *outbox.Frame,
 	})
 
 	token := cmp.Or(request.Header.Get("X-Jid"), offered.token, query.Get("jid"))
-	greet := func() { c.greet(sid, token, opened) }
 	if c.app == nil {
-		greet()
+		c.greet(sid, token, opened)
 	} else {
-		c.enqueue(job{run: greet})
+		greeting := job{run: func() { growStack(); c.greet(sid, token, opened) }}
+		c.queue(greeting)
+		go c.work(greeting)
 	}
 	c.conn.Flush()
 	go c.await()

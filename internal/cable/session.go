@@ -115,16 +115,15 @@ func (c *session) dropCommands() {
 	}
 }
 
-func (c *session) enqueue(next job) {
+// queue adds a job. If it is the first, the caller must work.
+func (c *session) queue(next job) (first bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.jobs = append(c.jobs, next); len(c.jobs) == 1 {
-		go c.work(next)
-	}
+	c.jobs = append(c.jobs, next)
+	return len(c.jobs) == 1
 }
 
 func (c *session) work(current job) {
-	growStack()
 	for {
 		current.run()
 		c.server.Input.Charge(&c.guest, -current.bytes)

@@ -42,14 +42,15 @@ type subscription struct {
 
 // target is what the relay reads of an identifier.
 type target struct {
-	Channel string          `json:"channel"`
-	Signed  json.RawMessage `json:"signed_stream_name"`
-	Plain   json.RawMessage `json:"stream_name"`
+	Channel string `json:"channel"`
+	Signed  string `json:"signed_stream_name"`
+	Plain   string `json:"stream_name"`
 }
 
 func readTarget(identifier string) (wanted target, ok bool) {
-	ok = json.Unmarshal([]byte(identifier), &wanted) == nil
-	return wanted, ok && wanted.Channel != ""
+	// A field that is not text stays empty, and so do all if the JSON is broken.
+	_ = json.Unmarshal([]byte(identifier), &wanted)
+	return wanted, wanted.Channel != ""
 }
 
 func (c *session) subscribe(cmd *command) {
@@ -59,7 +60,7 @@ func (c *session) subscribe(cmd *command) {
 		return
 	}
 	policy := c.server.Policy()
-	s := &subscription{session: c, identifier: cmd.Identifier, identity: identity(quote(cmd.Identifier))}
+	s := &subscription{session: c, identifier: cmd.Identifier, identity: identityOf(cmd.Identifier)}
 	if len(c.subscriptions) >= policy.Limits.Subscriptions || len(s.identity) > maxIdentifierBytes {
 		s.reject("subscription_limit")
 		return
@@ -74,7 +75,7 @@ func (c *session) subscribe(cmd *command) {
 	s.ofApp = c.app != nil && wanted.Channel != pubsubChannel && (wanted.Channel != turboChannel || len(policy.StreamKeys) == 0)
 	var name string
 	if !s.ofApp {
-		if name = permittedStream(policy, wanted.Channel, asText(wanted.Signed), asText(wanted.Plain)); name == "" {
+		if name = wanted.permittedStream(policy); name == "" {
 			s.reject("unauthorized")
 			return
 		}
@@ -95,7 +96,7 @@ func (c *session) subscribe(cmd *command) {
 	c.server.Hub.Do(func(t *hub.Turn) {
 		after, confirmed := c.waits.claim(s.identifier, t.Cursor())
 		if !confirmed {
-			t.Send(c.conn, confirmation(s.identifier))
+			t.Send(c.conn, s.identity.confirmation())
 		}
 		c.waits.end(s.identifier)
 		s.openStreams(t, []string{name}, after, c.readHistory(cmd.History))
@@ -105,12 +106,12 @@ func (c *session) subscribe(cmd *command) {
 }
 
 // permittedStream returns the stream that a built-in channel may read, or "".
-func permittedStream(policy *auth.Policy, channel, signed, plain string) (name string) {
+func (t target) permittedStream(policy *auth.Policy) (name string) {
 	switch {
-	case signed != "" && (channel == turboChannel || channel == pubsubChannel):
-		name, _ = policy.Verify(signed)
-	case channel == pubsubChannel && policy.IsPublic(plain):
-		name = plain
+	case t.Signed != "" && (t.Channel == turboChannel || t.Channel == pubsubChannel):
+		name, _ = policy.Verify(t.Signed)
+	case t.Channel == pubsubChannel && policy.IsPublic(t.Plain):
+		name = t.Plain
 	}
 	if log.ValidateChannel(name) != nil || auth.IsInternal(name) {
 		return ""
@@ -151,7 +152,7 @@ func (s *subscription) reject(reason string) {
 // local subscription, for which it would ask for ever.
 func (s *subscription) repeat() {
 	if s.repeats++; s.repeats%2 == 0 && s.session.stock {
-		s.session.conn.Send(confirmation(s.identifier))
+		s.session.conn.Send(s.identity.confirmation())
 	}
 }
 

@@ -67,7 +67,7 @@ func (c *session) overdue(identifier string) {
 		w.mu.Unlock()
 
 		if early {
-			t.Send(c.conn, confirmation(identifier))
+			t.Send(c.conn, identityOf(identifier).confirmation())
 		} else if unanswered {
 			c.conn.Close(hub.Unavailable)
 		}
@@ -86,7 +86,7 @@ func (c *session) saveWaiting() {
 	}
 	c.waits.mu.Unlock()
 	for _, identifier := range identifiers {
-		c.conn.Send(confirmation(identifier))
+		c.conn.Send(identityOf(identifier).confirmation())
 	}
 }
 

@@ -30,7 +30,7 @@ func Accept(response http.ResponseWriter, request *http.Request, protocol string
 	}
 
 	digest := sha1.Sum([]byte(key + acceptSuffix))
-	head := append(make([]byte, 0, 192), "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: "...)
+	head := append(make([]byte, 0, 224), "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: "...)
 	head = base64.StdEncoding.AppendEncode(head, digest[:])
 	if protocol != "" {
 		head = append(append(head, "\r\nSec-WebSocket-Protocol: "...), protocol...)
