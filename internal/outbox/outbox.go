@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/tidewire/tidewire/internal/nowait"
 )
 
 const (
@@ -154,7 +156,7 @@ func (o *Outbox) writeNow(fd uintptr) bool {
 		for i := 1; i < len(o.queue) && filled < len(buffer); i++ {
 			filled += o.queue[i].copyTo(buffer[filled:], 0)
 		}
-		written, err := syscall.Write(int(fd), buffer[:filled])
+		written, err := nowait.Write(fd, buffer[:filled])
 		if errors.Is(err, syscall.EINTR) {
 			continue
 		}

@@ -6,7 +6,8 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"syscall"
+
+	"github.com/tidewire/tidewire/internal/nowait"
 )
 
 // express serves a WebSocket handshake that came whole with its connection, on the accepting goroutine.
@@ -29,7 +30,7 @@ func newExpress(upgrades http.Handler) *express {
 func (e *express) serve(socket *net.TCPConn) (read []byte, served bool) {
 	if raw, err := socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
-			n, _ := syscall.Read(int(fd), e.arrived[:]) // net/http will meet any error again.
+			n, _ := nowait.Read(fd, e.arrived[:]) // net/http will meet any error again.
 			read = e.arrived[:max(n, 0)]
 		})
 	}

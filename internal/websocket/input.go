@@ -7,6 +7,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/tidewire/tidewire/internal/nowait"
 )
 
 // messageTimeout is how long a client may take over a message that it has begun.
@@ -70,7 +72,7 @@ func (in *Input) fill() error {
 
 func (in *Input) tryRead(fd uintptr) (done bool) {
 	in.buffer = buffers.Get().(*[4096]byte)
-	n, err := syscall.Read(int(fd), in.buffer[:])
+	n, err := nowait.Read(fd, in.buffer[:])
 	if n > 0 {
 		in.unread = in.buffer[:n]
 		return true
