@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tidewire/tidewire/test/bench/load"
 	"github.com/tidewire/tidewire/test/bench/systems"
@@ -67,14 +68,25 @@ func flood(by path, publishers int) script {
 	}
 }
 
-// whileTrimming adds how fast rows were deleted. It runs longer, to span several rounds of trimming.
+// whileTrimming adds how fast rows were deleted. A consumer holds them for the first half of the run,
+// since trimming that has caught up can go no faster than publishing.
 func whileTrimming(work script) script {
 	return func(ctx context.Context, t *trial) error {
 		t.duration *= 3
-		began := time.Now()
-		err := work(ctx, t)
+		if _, err := t.server.Pool.Exec(ctx, `SELECT tidewire.consume('brake', 1)`); err != nil {
+			return err
+		}
+		var released time.Time
+		var releasing errgroup.Group
+		releasing.Go(func() error {
+			time.Sleep(t.duration * 3 / 4) // A quarter is the warm-up.
+			released = time.Now()
+			_, err := t.server.Pool.Exec(ctx, `SELECT tidewire.drop_consumer('brake')`)
+			return err
+		})
+		err := errors.Join(work(ctx, t), releasing.Wait())
 		trimmed, unread := t.server.Relays[0].Metric("tidewire_trimmed_total")
-		t.Set(trimRate, trimmed/time.Since(began).Seconds())
+		t.Set(trimRate, trimmed/time.Since(released).Seconds())
 		return errors.Join(err, unread)
 	}
 }

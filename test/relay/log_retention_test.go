@@ -116,7 +116,7 @@ var _ = Describe("Relays", func() {
 		}
 	})
 
-	It("trim faster than sustained publishing, while a subscriber misses nothing", func() {
+	It("clear a backlog under sustained publishing, while a subscriber misses nothing", func() {
 		const backlog = 60_000
 		db := logInstall(emptyDatabase())
 		logFill(db.Pool, "other", 1, backlog)
@@ -129,7 +129,6 @@ var _ = Describe("Relays", func() {
 		startSubscriber(wire.Subscription{Protocol: wire.Plain, URL: r.URL, Channels: []string{wire.Public("chat")},
 			OnMessage: func(_ string, payload []byte) { book.RecordPayload(payload) }})
 
-		// Up to 6000 rows a second, which is more than one batch from each relay every round.
 		sent := 0
 		Eventually(func() int {
 			logFill(db.Pool, "chat", sent+1, sent+10)
