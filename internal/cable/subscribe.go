@@ -61,7 +61,11 @@ func (c *session) subscribe(cmd *command) {
 	}
 	policy := c.server.Policy()
 	s := &subscription{session: c, identifier: cmd.Identifier, identity: identityOf(cmd.Identifier)}
-	if len(c.subscriptions) >= policy.Limits.Subscriptions || len(s.identity) > maxIdentifierBytes {
+	if len(s.identity) > maxIdentifierBytes {
+		s.reject("bad_request")
+		return
+	}
+	if len(c.subscriptions) >= policy.Limits.Subscriptions {
 		s.reject("subscription_limit")
 		return
 	}

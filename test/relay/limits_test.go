@@ -147,6 +147,9 @@ var _ = Describe("Limits", func() {
 		}
 		Expect(accessVerdict(cable, limitsPadded("chat", 0, 4000))).To(Equal("confirm_subscription"))
 		Expect(accessVerdict(cable, wire.Public("third"))).To(Equal("reject_subscription"))
+		for _, reason := range []string{`reason="bad_request"`, `reason="subscription_limit"`} {
+			Expect(r.Metric("tidewire_refusals_total", reason)).To(BeEquivalentTo(1), reason)
+		}
 		Expect(cable.Unsubscribe(limitsPadded("chat", 0, 4000))).To(Succeed())
 		Expect(accessVerdict(cable, wire.Public("third"))).To(Equal("confirm_subscription"))
 	})
