@@ -5,6 +5,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tidewire/tidewire/test/support/npm"
+	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
@@ -61,5 +62,29 @@ var _ = Describe("Delivery with default tuning, to the stock client on three rel
 		insert(db.Pool, "other", `"elsewhere"`)
 		insert(db.Pool, "chat", `"new"`)
 		Eventually(everyone).Should(HaveEach(Equal([]string{`"new"`})))
+	})
+})
+
+var _ = Describe("Two channels with one hash", func() {
+	const ours, theirs = "62efb57d92ab5f00", "e8a4afa803b1b1c7"
+
+	It("stay apart for a live subscriber, a replay and a consumer", func() {
+		Expect(postgres.ChannelHash(ours)).To(Equal(postgres.ChannelHash(theirs)))
+		db := newDatabase()
+		r := startRelay(db, relay.Options{Config: allPublic})
+		logConsume(db.Pool, "indexer", 10, ours)
+		live, neighbour := subscribeCable(r.URL, resumeExtended, wire.Public(ours)), subscribeCable(r.URL, wire.Options{}, wire.Public(theirs))
+		insert(db.Pool, ours, "1")
+		insert(db.Pool, theirs, `"private"`)
+		insert(db.Pool, ours, "2")
+		first := next(live.Frames)
+		Expect(resumeReads(live, 1)).To(Equal([]string{"2"}))
+		Expect(resumeReads(neighbour, 1)).To(Equal([]string{`"private"`}))
+
+		returning := subscribeCable(r.URL, resumeExtended)
+		history := &wire.History{Streams: map[string]wire.Position{ours: first.Position}}
+		Expect(returning.Send(wire.Command{Command: "subscribe", Identifier: wire.Public(ours), History: history})).To(Succeed())
+		Expect(resumeReads(returning, 3)).To(Equal([]string{"confirm_subscription", "2", "confirm_history"}))
+		Expect(logConsume(db.Pool, "indexer", 10, ours)).To(Equal([]string{"1", "2"}))
 	})
 })

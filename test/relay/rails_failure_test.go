@@ -219,6 +219,22 @@ var _ = Describe("A Rails app in trouble", func() {
 		}))
 	})
 
+	It("has the client reconnect when a subscribe fails behind an action of the subscription before it", func() {
+		site := startRailsSite(1, "")
+		cable := subscribeCable(site.relays[0].URL, railsExtendedUser("1"), lobby)
+		arrived, release := site.hold("message")
+		Expect(cable.Perform(lobby, `{"action":"save"}`)).To(Succeed())
+		next(arrived)
+		Expect(cable.Unsubscribe(lobby)).To(Succeed())
+		Expect(cable.Subscribe(lobby)).To(Succeed())
+		Expect(cable.Send(wire.Command{Command: "ping"})).To(Succeed())
+		Expect(next(cable.Frames).Type).To(Equal("pong"))
+
+		site.app.SetHook(railsapp.Answer(http.StatusBadGateway, "", "subscribe"))
+		release()
+		Eventually(cable.Frames).Should(Receive(railsFarewell("unavailable", true)))
+	})
+
 	It("hears of a failed unsubscribe before the next subscribe", func() {
 		site := startRailsSite(1, "")
 		cable := subscribeCable(site.relays[0].URL, railsUser("1"), lobby)

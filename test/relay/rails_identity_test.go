@@ -14,6 +14,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/test/support/browser"
+	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/railsapp"
 	"github.com/tidewire/tidewire/test/support/relay"
@@ -97,8 +98,8 @@ var _ = Describe("Remote disconnect", func() {
 		railsSettle(subscribeCable(site.relays[1].URL, railsUser("1"), railsRoom("lobby")))
 	}, Entry("from Rails' own broadcast", fromRails), Entry("from /_broadcast", overHTTP))
 
-	It("catches a connection that the app is still checking", func() {
-		site := startRailsSite(1, "")
+	expectCaughtWhileChecked := func(site *railsSite) {
+		GinkgoHelper()
 		arrived, release := site.hold("connect")
 		cable := dialCable(site.relays[0].URL, railsUser("1"))
 		next(arrived)
@@ -106,6 +107,28 @@ var _ = Describe("Remote disconnect", func() {
 		railsSettleLog(site)
 		release()
 		Eventually(cable.Frames).Should(Receive(railsFarewell("remote", false)))
+	}
+
+	It("catches a connection that the app is still checking", func() {
+		expectCaughtWhileChecked(startRailsSite(1, ""))
+	})
+
+	It("does not wait for room that slow readers have taken", func() {
+		const total = 4 << 20
+		site := startRailsSite(1, fmt.Sprintf("limits: {backlogBytes: %d, totalBacklogBytes: %[1]d}", total))
+		r := site.relays[0]
+		slow := Must(wire.DialSocket(soon(), r.URL, railsUser("slow")))
+		DeferCleanup(slow.Close)
+		Expect(slow.Subscribe(railsRoom("lobby"))).To(Succeed())
+		Eventually(r.Status).Should(HaveField("Subscriptions", 2))
+		for n := range 3 {
+			site.broadcast("room:lobby", ledger.Payload(n+1, total/4))
+		}
+		halfTaken := HaveField("BacklogBytes", BeNumerically(">", total/2))
+		Eventually(r.Status).Should(halfTaken)
+
+		expectCaughtWhileChecked(site)
+		Expect(r.Status()).To(halfTaken)
 	})
 
 	It("drops the actions that were still waiting", func() {

@@ -8,6 +8,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/spec"
@@ -73,6 +74,22 @@ var _ = Describe("Resuming Action Cable's extended protocol", func() {
 		insert(db.Pool, "chat", "2")
 		Expect(resumeReads(cable, 1)).To(Equal([]string{"2"}))
 		Consistently(cable.Frames).ShouldNot(Receive())
+	})
+
+	It("sends pongs for pings behind a backlog, since a cut would lose what they claim was sent", func() {
+		r := startRelay(db, relay.Options{Config: allPublic})
+		witness := subscribeCable(r.URL, wire.Options{})
+		slow := Must(wire.DialSocket(soon(), r.URL, resumeExtended))
+		DeferCleanup(slow.Close)
+		Expect(slow.Send(wire.Command{Command: "subscribe", Identifier: resumeChat, History: &wire.History{Since: time.Now().Unix() + 1}})).To(Succeed())
+		Eventually(slow.Next).Should(ContainSubstring("confirm_history"))
+
+		insert(db.Pool, "chat", ledger.Payload(1, 1<<20))
+		Eventually(r.Status).Should(HaveField("BacklogBytes", BeNumerically(">", 0)))
+		Eventually(witness.Pings).Should(BeNumerically(">=", witness.Pings()+2))
+		Eventually(slow.Next).Should(ContainSubstring(`"type":"pong"`))
+		By("pinging again once it has caught up")
+		Eventually(slow.Next).Should(ContainSubstring(`"type":"ping"`))
 	})
 
 	It("closes the gap between rendering a page and subscribing, by since", func() {
