@@ -141,7 +141,8 @@ var _ = DescribeTable("A standby is refused until it is promoted; if it lagged, 
 
 var _ = It("A relay finds the primary again when its server turns read-only", func() {
 	db := logInstall(emptyDatabase())
-	r := startRelay(db, relay.Options{Config: allPublic})
+	// Directly, since a pooler's sessions would keep the setting below.
+	r := startRelay(db, relay.Options{Config: allPublic, DatabaseURL: db.URL()})
 	audience := logGather(r)
 	admin := shared.Postgres.Admin()
 	Expect(admin.Exec(soon(), `alter database `+db.Name+` set default_transaction_read_only = on`,

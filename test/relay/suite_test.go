@@ -14,6 +14,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"os"
 	"testing"
 	"time"
 
@@ -150,6 +151,9 @@ func insert(on postgres.Querier, channel, payload string) int64 {
 
 // against points options at db, unless they have a URL of their own.
 func against(db *database, options relay.Options) relay.Options {
+	if os.Getenv("TIDEWIRE_TEST_PGBOUNCER") != "" && options.DatabaseURL == "" && db.Addr == shared.Postgres.Addr {
+		db = throughPgBouncer(db)
+	}
 	options.DatabaseURL = cmp.Or(options.DatabaseURL, db.URL())
 	return options
 }
