@@ -213,10 +213,11 @@ var _ = Describe("Resuming under load", func() {
 		insert(db.Pool, "chat", ledger.Payload(1, 0))
 		admin := connect(db.AsSuperuser())
 		admin.exec("create extension pg_stat_statements")
+		// The migration's own statements name the functions too.
 		calls := func(functions string) int {
 			return scalar[int](admin.Pool, `select coalesce(sum(calls), 0) from pg_stat_statements
 				where dbid = (select oid from pg_database where datname = current_database()) and toplevel and query ~ $1`,
-				`"tidewire"\.(`+functions+`)\(`)
+				`(?i)^\s*select.*"tidewire"\.(`+functions+`)\(`)
 		}
 
 		sockets := make([]*wire.Socket, crowd)
@@ -247,10 +248,10 @@ var _ = Describe("Resuming under load", func() {
 		}
 		Eventually(served.Load).Should(BeEquivalentTo(crowd))
 
-		// Located cursors are forgotten every three seconds, and the poller has its own pace.
+		// Located cursors are forgotten every three seconds, and asked for again until the answer is in. The poller has its own pace.
 		rounds := int(time.Since(began)/(3*time.Second)) + 2
-		Expect(calls("history|measure_history")).To(BeNumerically("~", missed+1, missed-1))
-		Expect(calls("locate")).To(BeNumerically("<=", missed*rounds))
+		Expect(calls("history|measure_history")).To(And(BeNumerically(">=", 2), BeNumerically("<=", 2*missed)))
+		Expect(calls("locate")).To(BeNumerically("<=", 4*missed*rounds))
 		Expect(calls("advance") - advances).To(BeNumerically("<", 200+time.Since(began)/(25*time.Millisecond)))
 	})
 })
