@@ -62,7 +62,7 @@ var _ = Describe("The children", func() {
 		Expect(pod.AutomountServiceAccountToken).To(HaveValue(BeFalse()))
 		Expect(pod.TopologySpreadConstraints).To(ConsistOf(
 			HaveField("TopologyKey", corev1.LabelTopologyZone), HaveField("TopologyKey", corev1.LabelHostname)))
-		Expect(pod.Containers).To(ConsistOf(And(HaveField("Image", testImage), haveEnv("GOMEMLIMIT", "858993440"))))
+		Expect(pod.Containers).To(ConsistOf(And(HaveField("Image", testImage), haveEnv("GOMEMLIMIT", "805306350"))))
 		Expect(pod.Containers[0].Resources.Requests).To(HaveLen(2))
 		Expect(deployment.Spec.Strategy.RollingUpdate.MaxUnavailable.IntValue()).To(BeZero())
 		Expect(budget.Spec.MaxUnavailable.IntValue()).To(Equal(1))
@@ -110,7 +110,7 @@ pod:
 				HaveField("ImagePullSecrets", HaveLen(1)), HaveField("NodeSelector", HaveLen(1)), HaveField("Tolerations", HaveLen(1)),
 				HaveField("InitContainers", ConsistOf(HaveField("RestartPolicy", HaveValue(Equal(corev1.ContainerRestartPolicyAlways)))))))
 			Expect(pod.Spec.Containers[0]).To(And(
-				HaveField("Image", "registry.example/tidewire:1"), haveEnv("GOMEMLIMIT", "80000000"),
+				HaveField("Image", "registry.example/tidewire:1"), haveEnv("GOMEMLIMIT", "75000000"),
 				haveEnv("PGSSLMODE", "verify-full"), haveEnv("PGSSLROOTCERT", HavePrefix(mountPath)), haveEnv("PGSSLKEY", HavePrefix(mountPath))))
 		}
 		Expect(mountedSecrets(migration.Spec)).To(ConsistOf("owner/value", "ca/value", "client/tls.crt", "client/tls.key"))

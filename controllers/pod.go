@@ -17,7 +17,7 @@ const (
 	configFile = "config.yaml"
 
 	// The rest is left for what Go does not count, such as socket buffers.
-	goMemoryPercent = 80
+	goMemoryPercent = 75
 )
 
 // buildPod is what the pods of relays and migrations share. Its first container runs the command,

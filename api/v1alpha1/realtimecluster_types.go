@@ -82,7 +82,7 @@ type RealtimeClusterSpec struct {
 	// Secrets in this namespace with which to pull images.
 	// +kubebuilder:validation:MaxItems=32
 	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
-	// Resources of a relay and of the migration. Go's memory limit is set to 80% of the memory limit.
+	// Resources of a relay and of the migration. Go's memory limit is set to 75% of the memory limit.
 	// Default: requests of 50m CPU and 128Mi, and a limit of 1Gi, which holds the default limits.connections.
 	// +kubebuilder:default={requests: {cpu: "50m", memory: "128Mi"}, limits: {memory: "1Gi"}}
 	// +optional

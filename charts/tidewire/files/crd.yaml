@@ -5238,7 +5238,7 @@ spec:
                     cpu: 50m
                     memory: 128Mi
                 description: |-
-                  Resources of a relay and of the migration. Go's memory limit is set to 80% of the memory limit.
+                  Resources of a relay and of the migration. Go's memory limit is set to 75% of the memory limit.
                   Default: requests of 50m CPU and 128Mi, and a limit of 1Gi, which holds the default limits.connections.
                 properties:
                   claims:
