@@ -47,6 +47,6 @@ func (f *finding) aboutSchema() bool { return f != nil && status.Reason(f.reason
 func (f *finding) aboutDatabase() bool {
 	return f != nil && slices.Contains([]status.Reason{
 		status.InvalidDatabaseURL, status.DatabaseUnreachable, status.AuthenticationFailed, status.DatabaseNotFound,
-		status.PermissionDenied, status.DatabaseReadOnly, status.DatabaseTooOld, status.DatabaseError,
+		status.PermissionDenied, status.DatabaseReadOnly, status.DatabaseUnsupported, status.DatabaseError,
 	}, status.Reason(f.reason))
 }

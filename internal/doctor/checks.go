@@ -37,8 +37,8 @@ func (e *examination) checkServer(ctx context.Context) (found string, err error)
 	if err != nil {
 		return "", err
 	}
-	// The schema's check is the one that knows the oldest version that will do.
-	if err := e.log.Check(ctx); is(err, status.DatabaseTooOld) {
+	// The schema's check is the one that knows which versions and encodings will do.
+	if err := e.log.Check(ctx); is(err, status.DatabaseUnsupported) {
 		return "", err
 	}
 	return fmt.Sprintf("PostgreSQL %s, a primary; database %s as %s", session.Version, session.Database, session.Role), nil

@@ -59,12 +59,13 @@ func Check(ctx context.Context, db Querier, names config.Database) (Installation
 func findInstallation(ctx context.Context, db Querier, names config.Database) (Installation, error) {
 	record := pgx.Identifier{names.Schema, "installation"}.Sanitize()
 	var major int
+	var encoding string
 	var exists bool
 	// Not to_regclass, whose cache can miss what another migrator committed while this one waited.
-	err := db.QueryRow(ctx, `select current_setting('server_version_num')::integer / 10000,
-		exists (select from pg_tables where schemaname = $1 and tablename = 'installation')`, names.Schema).Scan(&major, &exists)
-	if err == nil && major < oldestPostgreSQL {
-		err = status.Problemf(status.DatabaseTooOld, "the server runs PostgreSQL %d: Tidewire needs %d or later", major, oldestPostgreSQL)
+	err := db.QueryRow(ctx, `select current_setting('server_version_num')::integer / 10000, current_setting('server_encoding'),
+		exists (select from pg_tables where schemaname = $1 and tablename = 'installation')`, names.Schema).Scan(&major, &encoding, &exists)
+	if err == nil {
+		err = supported(major, encoding)
 	}
 	if err != nil || !exists {
 		return Installation{}, err
@@ -82,4 +83,16 @@ func findInstallation(ctx context.Context, db Querier, names config.Database) (I
 			names.Schema, strings.Join(installed.Messages, "."), names.Table)
 	}
 	return installed, err
+}
+
+func supported(major int, encoding string) error {
+	switch {
+	case major < oldestPostgreSQL:
+		return status.Problemf(status.DatabaseUnsupported, "the server runs PostgreSQL %d: Tidewire needs %d or later", major, oldestPostgreSQL)
+	// SQL_ASCII converts nothing, so it holds any text.
+	case encoding != "UTF8" && encoding != "SQL_ASCII":
+		return status.Problemf(status.DatabaseUnsupported,
+			"the database's encoding is %s, which cannot hold every message: use a database created with ENCODING 'UTF8'", encoding)
+	}
+	return nil
 }

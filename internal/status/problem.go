@@ -17,7 +17,7 @@ const (
 	DatabaseNotFound     Reason = "DatabaseNotFound"
 	PermissionDenied     Reason = "PermissionDenied"
 	DatabaseReadOnly     Reason = "DatabaseReadOnly"
-	DatabaseTooOld       Reason = "DatabaseTooOld"
+	DatabaseUnsupported  Reason = "DatabaseUnsupported"
 	DatabaseError        Reason = "DatabaseError"
 )
 
@@ -36,7 +36,7 @@ const InvalidConfig Reason = "InvalidConfig"
 // exitOrder fixes each reason's exit code, so new reasons go at the end.
 var exitOrder = []Reason{
 	InvalidConfig, InvalidDatabaseURL, DatabaseUnreachable, AuthenticationFailed, DatabaseNotFound,
-	PermissionDenied, DatabaseReadOnly, DatabaseTooOld, DatabaseError,
+	PermissionDenied, DatabaseReadOnly, DatabaseUnsupported, DatabaseError,
 	SchemaMissing, SchemaOutdated, MessagesTableMissing, MessagesTableUnsupported, MigrationFailed,
 }
 

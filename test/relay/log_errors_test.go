@@ -63,6 +63,15 @@ var _ = Describe("One clear line with no password in it", func() {
 		Entry("a wrong password at PgBouncer", func() string { return strings.Replace(throughPgBouncer(db).URL(), "@", "x@", 1) },
 			status.AuthenticationFailed, "user and password"),
 		Entry("a wrong name", func() string { return strings.Replace(db.URL(), "?", "x?", 1) }, status.DatabaseNotFound, "database name"),
+		Entry("a narrow encoding", func() string {
+			latin := db.Database
+			latin.Name += "_latin"
+			Expect(shared.Postgres.Admin().Exec(soon(),
+				"create database "+latin.Name+" owner "+db.User+" encoding 'LATIN1' locale 'C' template template0")).To(Succeed())
+			DeferCleanup(func() error { return shared.Postgres.Admin().Exec(soon(), "drop database "+latin.Name+" with (force)") })
+			logExpectFailure(runTidewire(relay.Options{DatabaseURL: latin.URL()}, "migrate"), status.DatabaseUnsupported, "LATIN1")
+			return latin.URL()
+		}, status.DatabaseUnsupported, "LATIN1"),
 		Entry("no schema", func() string { return db.URL() }, status.SchemaMissing, "run tidewire migrate"),
 		Entry("no grants", func() string { return Must(logInstall(db).CreateRole(soon())).URL() }, status.PermissionDenied, "docs/publishing.md"),
 	)
