@@ -33,12 +33,6 @@ func (i *Inspection) Installation(ctx context.Context) (version int, err error) 
 	return installed.Version, err
 }
 
-func notSolidCablesDatabase(table pgx.Identifier) error {
-	return status.Problemf(status.MessagesTableMissing,
-		"table %s is not in this database: point DATABASE_URL at Solid Cable's, which is a separate one (cable) by default",
-		strings.Join(table, "."))
-}
-
 // Table checks the messages table's shape.
 func (i *Inspection) Table(ctx context.Context) error {
 	messages, err := findTable(ctx, i.DB, i.Messages)
@@ -46,10 +40,7 @@ func (i *Inspection) Table(ctx context.Context) error {
 		return err
 	}
 	if i.Absent = messages == nil; i.Absent {
-		if i.Config.Rails != nil {
-			return notSolidCablesDatabase(i.Messages)
-		}
-		return nil
+		return mayCreateTable(ctx, i.DB, i.Messages, i.Config.Rails != nil)
 	}
 	i.Messages = pgx.Identifier{messages.schema, messages.name}
 	if err := messages.validate(); err != nil {

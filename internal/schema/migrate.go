@@ -94,8 +94,9 @@ func ensureTable(ctx context.Context, tx pgx.Tx, name pgx.Identifier, ownedByRai
 		return nil, err
 	case messages != nil:
 		return messages, messages.validate()
-	case ownedByRails:
-		return nil, notSolidCablesDatabase(name)
+	}
+	if err := mayCreateTable(ctx, tx, name, ownedByRails); err != nil {
+		return nil, err
 	}
 	if len(name) == 2 {
 		if err := ensureSchema(ctx, tx, name[0]); err != nil {

@@ -38,6 +38,22 @@ func findTable(ctx context.Context, db Querier, name pgx.Identifier) (*table, er
 	return &found, err
 }
 
+// mayCreateTable says why a migration must not, or cannot, create a table that is absent.
+func mayCreateTable(ctx context.Context, db Querier, name pgx.Identifier, ownedByRails bool) error {
+	if ownedByRails {
+		return status.Problemf(status.MessagesTableMissing,
+			"table %s is not in this database: point DATABASE_URL at Solid Cable's, which is a separate one (cable) by default",
+			strings.Join(name, "."))
+	}
+	var homeless bool
+	err := db.QueryRow(ctx, `select current_schema() is null`).Scan(&homeless)
+	if homeless && len(name) == 1 {
+		return status.Problemf(status.MessagesTableMissing,
+			"the search_path has no schema that this role can use for table %s: correct the search_path, or write database.table as schema.name", name[0])
+	}
+	return err
+}
+
 func (t *table) validate() error {
 	if t.columns["channel"] == "text" && t.columns["payload"] == "text" {
 		return status.Problemf(status.MessagesTableUnsupported,

@@ -75,6 +75,7 @@ var _ = Describe("tidewire doctor", func() {
 	It("names what is wrong with the config or the URL, and never the password", func() {
 		db := emptyDatabase().Database
 		Expect(examine(db, "tuning: {retention: soon}")).To(And(exitsWith(status.InvalidConfig), says("FIX", "config", "tuning.retention")))
+		Expect(examine(db, "auth: {requireJWT: true, publicChannels: ['*']}")).To(says("warn", "config", config.JWTKeyVar))
 		Expect(examine(db.At(Must(process.FreeAddr())), allPublic)).To(exitsWith(status.DatabaseUnreachable))
 		wrongPassword, wrongName := db, db
 		wrongPassword.Password, wrongName.Name = "not-the-password", "absent"
@@ -129,20 +130,21 @@ var _ = Describe("tidewire doctor", func() {
 	})
 
 	DescribeTable("foresees why a migration would fail",
-		func(sql, check string) {
+		func(sql, settings, check string) {
 			db := emptyDatabase()
 			Expect(db.Exec(soon(), sql)).To(Succeed())
-			result := examine(db.Database, rails)
-			migration := runTidewire(against(db, relay.Options{Config: rails}), "migrate")
+			result := examine(db.Database, settings)
+			migration := runTidewire(against(db, relay.Options{Config: settings}), "migrate")
 			Expect(migration).NotTo(succeeds)
 			// They may quote the table's name differently, but give the same remedy.
 			remedy := strings.Fields(migration.Stderr[strings.LastIndex(migration.Stderr, ": ")+2:])
 			Expect(result).To(says("FIX", check, strings.Join(remedy[:3], " ")))
 		},
-		Entry("Rails' other database", "select", "table"),
-		Entry("Solid Cable 2", postgres.SolidCable2, "table"),
-		Entry("a cached sequence", postgres.SolidCable4+"alter sequence solid_cable_messages_id_seq cache 20", "sequence"),
-		Entry("no sequence", postgres.SolidCable4+"drop sequence solid_cable_messages_id_seq cascade", "sequence"),
+		Entry("Rails' other database", "select", rails, "table"),
+		Entry("an empty search path", "alter role current_user set search_path = ''", allPublic, "table"),
+		Entry("Solid Cable 2", postgres.SolidCable2, rails, "table"),
+		Entry("a cached sequence", postgres.SolidCable4+"alter sequence solid_cable_messages_id_seq cache 20", rails, "sequence"),
+		Entry("no sequence", postgres.SolidCable4+"drop sequence solid_cable_messages_id_seq cascade", rails, "sequence"),
 	)
 
 	DescribeTable("notices in an installation",
