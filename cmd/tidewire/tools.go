@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/config"
@@ -35,16 +38,21 @@ func migrateCommand() *cobra.Command {
 
 func publishCommand() *cobra.Command {
 	var publication log.Publication
+	var excluded []string
 	cmd := &cobra.Command{
 		Use:     "publish CHANNEL [JSON]",
 		Short:   "Publish a message, given as an argument or on standard input",
 		Example: `  tidewire publish news/today '{"title":"Hello"}'`,
 		Args:    cobra.RangeArgs(1, 2),
 		RunE: withDatabase(func(ctx context.Context, db *postgres.DB, settings *config.Settings, args []string) (err error) {
-			limit := settings.Limits.PayloadBytes
+			if len(excluded) > 1 {
+				return errors.New("--exclude takes one connection: tidewire.publish in SQL takes more")
+			}
+			publication.Exclude = cmp.Or(excluded...)
+			limit, stdin := settings.Limits.PayloadBytes, transform.NewReader(os.Stdin, unicode.BOMOverride(transform.Nop))
 			if publication.Channel = args[0]; len(args) == 2 && args[1] != "-" {
 				publication.Payload = []byte(args[1])
-			} else if publication.Payload, err = io.ReadAll(io.LimitReader(os.Stdin, int64(limit)+1)); err != nil {
+			} else if publication.Payload, err = io.ReadAll(io.LimitReader(stdin, int64(limit)+1)); err != nil {
 				return err
 			}
 			if err := publication.Validate(limit); err != nil {
@@ -64,7 +72,7 @@ func publishCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&publication.IdempotencyKey, "key", "", "publish nothing if this `key` was already used on the channel")
-	cmd.Flags().StringVar(&publication.Exclude, "exclude", "", "Transmit `uid` or Action Cable sid that must not get the message")
+	cmd.Flags().StringArrayVar(&excluded, "exclude", nil, "Transmit `uid` or Action Cable sid that must not get the message")
 	return cmd
 }
 
@@ -97,8 +105,8 @@ func signCommand() *cobra.Command {
 			if err := log.ValidateChannel(args[0]); err != nil {
 				return err
 			}
-			fmt.Println(auth.Sign(settings.StreamKeys[0], args[0]))
-			return nil
+			_, err = fmt.Println(auth.Sign(settings.StreamKeys[0], args[0]))
+			return err
 		},
 	}
 }

@@ -19,7 +19,7 @@ import (
 var ErrNotInLog = errors.New("the cursor is no longer part of the log")
 
 // CallTimeout bounds a call that a client is waiting for.
-const CallTimeout = 10 * time.Second
+const CallTimeout = postgres.CallTimeout
 
 // AdvanceBatch is the most rows that one advance appends.
 const AdvanceBatch = 10_000
@@ -43,6 +43,8 @@ func (l *Log) sql(statement string) string {
 
 // Check tells whether the schema and the messages table fit this relay.
 func (l *Log) Check(ctx context.Context) error {
+	ctx, cancel := postgres.Bounded(ctx)
+	defer cancel()
 	_, err := schema.Check(ctx, l.db.Pool(), l.names)
 	return err
 }

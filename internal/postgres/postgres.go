@@ -18,7 +18,11 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 )
 
-const connectTimeout = 4 * time.Second
+const (
+	connectTimeout = 4 * time.Second
+	// CallTimeout bounds a call that brings no deadline of its own.
+	CallTimeout = 10 * time.Second
+)
 
 // frameworkParameters configure an app's own driver. The server would refuse them.
 var frameworkParameters = []string{
@@ -126,6 +130,14 @@ func (db *DB) Pool() *pgxpool.Pool { return db.pool.Load() }
 // Close waits for calls under way.
 func (db *DB) Close() { db.Pool().Close() }
 
+// Bounded gives ctx a deadline if it has none.
+func Bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, has := ctx.Deadline(); has {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, CallTimeout)
+}
+
 // Transact runs one statement with Query, and scans its one row.
 func (db *DB) Transact(ctx context.Context, sql string, args []any, into ...any) error {
 	return db.Query(ctx, sql, args, func(rows pgx.Rows) error {
@@ -140,6 +152,8 @@ func (db *DB) Transact(ctx context.Context, sql string, args []any, into ...any)
 // Query runs one statement in a transaction that is sent whole, with its COMMIT, so a frozen client holds no lock.
 // It is READ COMMITTED whatever the database's default: even a read at SERIALIZABLE can make an app's transaction fail.
 func (db *DB) Query(ctx context.Context, sql string, args []any, read func(pgx.Rows) error) error {
+	ctx, cancel := Bounded(ctx)
+	defer cancel()
 	batch := &pgx.Batch{}
 	batch.Queue("begin isolation level read committed")
 	batch.Queue(sql, args...).Query(read)

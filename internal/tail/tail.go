@@ -23,6 +23,9 @@ type line struct {
 	Payload  json.RawMessage `json:"payload"`
 }
 
+// writeError is the output's fault, not the database's.
+type writeError struct{ error }
+
 type printer struct {
 	log      *log.Log
 	settings config.Config
@@ -43,6 +46,9 @@ func Print(ctx context.Context, from *log.Log, settings config.Config, channels 
 	if errors.Is(err, log.ErrNotInLog) {
 		return errors.New("messages may have been missed: the log was restored, restarted or trimmed past this point")
 	}
+	if _, writing := errors.AsType[writeError](err); writing {
+		return err
+	}
 	return postgres.Explain(err)
 }
 
@@ -54,9 +60,9 @@ func (p *printer) poll(ctx context.Context) error {
 	if p.own.Position == 0 {
 		if !more {
 			p.own = head
-			_, err = fmt.Fprintf(p.notes, "following from position %d\n", head.Position)
+			_, _ = fmt.Fprintf(p.notes, "following from position %d\n", head.Position)
 		}
-		return err
+		return nil
 	}
 	if p.own == head {
 		time.Sleep(p.settings.Tuning.PollingInterval.Duration)
@@ -84,12 +90,18 @@ func (p *printer) wants(entry log.Entry) bool {
 
 func (p *printer) print(ctx context.Context, page []log.Entry) error {
 	messages, err := p.log.Load(ctx, p.own, page, p.settings.Limits.PayloadBytes)
+	if err != nil {
+		return err
+	}
 	for _, message := range messages {
+		if len(p.channels) > 0 && message.Fault != log.Deleted && !slices.Contains(p.channels, message.Channel) {
+			continue
+		}
 		if message.Fault != "" {
 			_, _ = fmt.Fprintf(p.notes, "row %d cannot be delivered: %s\n", message.ID, message.Fault)
-		} else if err == nil {
-			err = p.out.Encode(line{message.Position, message.Channel, message.Payload})
+		} else if err := p.out.Encode(line{message.Position, message.Channel, message.Payload}); err != nil {
+			return writeError{err}
 		}
 	}
-	return err
+	return nil
 }

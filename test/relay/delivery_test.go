@@ -68,12 +68,14 @@ var _ = Describe("Delivery with default tuning, to the stock client on three rel
 var _ = Describe("Two channels with one hash", func() {
 	const ours, theirs = "62efb57d92ab5f00", "e8a4afa803b1b1c7"
 
-	It("stay apart for a live subscriber, a replay and a consumer", func() {
+	It("stay apart for a live subscriber, a replay, a consumer and tail", func() {
 		Expect(postgres.ChannelHash(ours)).To(Equal(postgres.ChannelHash(theirs)))
 		db := newDatabase()
 		r := startRelay(db, relay.Options{Config: allPublic})
 		logConsume(db.Pool, "indexer", 10, ours)
 		live, neighbour := subscribeCable(r.URL, resumeExtended, wire.Public(ours)), subscribeCable(r.URL, wire.Options{}, wire.Public(theirs))
+		tail := startTidewire(against(db, relay.Options{}), "tail", ours)
+		Eventually(tail.Stderr).Should(ContainSubstring("following"))
 		insert(db.Pool, ours, "1")
 		insert(db.Pool, theirs, `"private"`)
 		insert(db.Pool, ours, "2")
@@ -86,5 +88,7 @@ var _ = Describe("Two channels with one hash", func() {
 		Expect(returning.Send(wire.Command{Command: "subscribe", Identifier: wire.Public(ours), History: history})).To(Succeed())
 		Expect(resumeReads(returning, 3)).To(Equal([]string{"confirm_subscription", "2", "confirm_history"}))
 		Expect(logConsume(db.Pool, "indexer", 10, ours)).To(Equal([]string{"1", "2"}))
+		Eventually(tail.Stdout).Should(ContainSubstring(`"payload":2`))
+		Expect(tail.Stdout()).NotTo(ContainSubstring("private"))
 	})
 })

@@ -5,16 +5,20 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os/exec"
 	"regexp"
 	"strings"
 	"sync"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
 	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/test/support/ledger"
 	"github.com/tidewire/tidewire/test/support/postgres"
+	"github.com/tidewire/tidewire/test/support/process"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
@@ -189,7 +193,8 @@ var _ = It("tidewire publish and tail work with no relay", func() {
 	}
 	Expect(publish("", "chat", `{"a": "<b>"}`, "--key", "key")).To(BeZero())
 	Expect(publish("", "chat", `2`, "--key", "key")).To(And(HaveField("ExitCode", 0), HaveField("Stderr", ContainSubstring("already used"))))
-	Expect(publish("[\r\n3\r\n]\r\n", "other")).To(BeZero())
+	Expect(publish("", "chat", "0", "--exclude", "a", "--exclude", "b").Stderr).To(ContainSubstring("takes one connection"))
+	Expect(publish("\ufeff[\r\n3\r\n]\r\n", "other")).To(BeZero())
 	Expect(publish("", "chat", "hello")).To(And(HaveField("ExitCode", 1), HaveField("Stderr", ContainSubstring("needs its quotes"))))
 	Expect(publish(ledger.Payload(1, 3<<20), "chat").Stderr).To(ContainSubstring("limits.payloadBytes"))
 	insert(db.Pool, "chat", "not JSON")
@@ -203,4 +208,26 @@ var _ = It("tidewire publish and tail work with no relay", func() {
 	db.exec(`truncate solid_cable_messages restart identity`)
 	Expect(one.Wait(soon())).To(Equal(1))
 	Expect(one.Stderr()).To(ContainSubstring("messages may have been missed"))
+})
+
+var _ = It("tidewire publish and tail give up on a database that does not answer", func() {
+	db := logInstall(emptyDatabase())
+	options := against(db, relay.Options{})
+	tail := startTidewire(options, "tail")
+	Must(tail.Await(soon(), regexp.MustCompile("following")))
+	Must(db.begin().Exec(soon(), `lock table solid_cable_messages`))
+
+	logExpectFailure(runTidewire(options, "publish", "chat", "1"), status.DatabaseUnreachable, "does not answer in time")
+	Expect(tail.Wait(soon())).NotTo(BeZero())
+	Expect(tail.Stderr()).To(ContainSubstring("does not answer in time"))
+})
+
+var _ = It("tidewire tail and sign fail, without blaming the database, when their output is full", func() {
+	db := logInstall(emptyDatabase())
+	publishNumbers(db, 50*time.Millisecond)
+	for _, command := range []string{"tail", "sign"} {
+		cmd := exec.Command("sh", "-c", `exec "$@" >/dev/full`, "sh", string(shared.Binary), command, "chat")
+		cmd.Env = []string{config.DatabaseURLVar + "=" + db.URL(), config.StreamKeyVar + "=key"}
+		Expect(process.Run(soon(), cmd)).Error().To(MatchError(ContainSubstring("tidewire: write /dev/stdout: no space")))
+	}
 })
