@@ -11,7 +11,10 @@ import (
 	"github.com/tidewire/tidewire/internal/log"
 )
 
-const maxMessages = 10_000
+const (
+	maxMessages = 10_000
+	example     = `{"stream":"chat","data":"{\"text\":\"hi\"}"}`
+)
 
 // item is a message or a command.
 type item struct {
@@ -53,8 +56,11 @@ func parse(body []byte, policy *auth.Policy) (publications []log.Publication, er
 		items = make([]item, 1)
 		err = json.Unmarshal(body, &items[0])
 	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
+		return nil, fmt.Errorf("message %d: %s cannot be a JSON %s; a message is such as %s", len(items), mismatch.Field, mismatch.Value, example)
+	}
 	if err != nil {
-		return nil, fmt.Errorf(`the body must be JSON such as {"stream":"chat","data":"{\"text\":\"hi\"}"}, or an array of those: %w`, err)
+		return nil, fmt.Errorf("the body must be JSON such as %s, or an array of those: %w", example, err)
 	}
 
 	for i, next := range items {

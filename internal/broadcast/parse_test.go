@@ -48,6 +48,7 @@ var _ = Describe("A body", func() {
 		Entry("with more after it", `[`+message+`]]`, "must be JSON such as"),
 		Entry("not UTF-8", "{\"stream\":\"\xff\"}", "not UTF-8"),
 		Entry("with data that is not a string", `{"stream":"chat","data":{}}`, `"data":"{\"text\"`),
+		Entry("with such data further on", `[`+message+`,{"stream":"chat","data":{}}]`, "message 2: data cannot be a JSON object"),
 		Entry("with no data", `{"stream":"chat"}`, "stream and data are required"),
 		Entry("with a NUL in the stream", `{"stream":"\u0000","data":"1"}`, "channel name"),
 		Entry("with a NUL in the key", `{"stream":"a","data":"1","meta":{"idempotency_key":"\u0000"}}`, "NUL"),

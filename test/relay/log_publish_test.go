@@ -78,6 +78,9 @@ var _ = logOnEachSetup("tidewire.publish", func(setup *logSetup) {
 		Expect(publish(db.Pool, `'chat', '1', 'key'`)).NotTo(BeNil())
 		Expect(publish(db.Pool, `'chat', '"repeat"', 'key'`)).To(BeNil())
 		Expect(publish(db.Pool, `'other', '0', 'key'`)).NotTo(BeNil())
+		for range 2 {
+			Expect(publish(db.Pool, `'keyless', '0', ''`)).NotTo(BeNil())
+		}
 		publish(db.Pool, `'chat', '2', exclude => array[$1, null]`, excluded.UID)
 		audience.expect("1", "2")
 		Expect(open.Commit(soon())).To(Succeed())

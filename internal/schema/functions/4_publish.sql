@@ -15,7 +15,7 @@ begin
     raise invalid_parameter_value using message = 'exclude takes at most 1000 connections';
   end if;
 
-  if idempotency_key is not null then
+  if idempotency_key <> '' then
     insert into @schema@.idempotency_keys values (sha256(sha256(name) || convert_to(idempotency_key, 'UTF8')), moment)
     on conflict do nothing;
     if not found then
@@ -45,6 +45,6 @@ begin
     perform set_config('lock_timeout', '500ms', true);
   end if;
   return (
-    select count(@schema@.publish(channel, convert_from(payload, 'UTF8')::json, nullif(key, ''), array_remove(array[uid], '')))
+    select count(@schema@.publish(channel, convert_from(payload, 'UTF8')::json, key, array_remove(array[uid], '')))
     from unnest(channels, payloads, keys, excluded) batch (channel, payload, key, uid));
 end $$;
