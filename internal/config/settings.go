@@ -3,11 +3,14 @@ package config
 import (
 	"cmp"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -76,25 +79,37 @@ func Load(path string) (*Settings, error) {
 func Lookup(name string) (string, error) {
 	value, path := os.Getenv(name), os.Getenv(name+FileSuffix)
 	if path == "" {
-		return strings.TrimSpace(value), nil
+		return asText([]byte(value)), nil
 	}
 	if value != "" {
 		return "", status.Problemf(status.InvalidConfig, "both %s and %s are set: unset one", name, name+FileSuffix)
 	}
 	contents, err := readFile(path)
-	if err == nil {
-		contents, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), contents)
+	// What is not a path may be the secret itself, put in the wrong variable.
+	if unopened, ok := errors.AsType[*fs.PathError](err); ok {
+		err = fmt.Errorf("the file that it names cannot be read: %w", unopened.Err)
 	}
 	if err != nil {
 		return "", status.Problemf(status.InvalidConfig, "%s: %v", name+FileSuffix, err)
 	}
-	if value = strings.TrimSpace(string(contents)); value == "" {
+	if value = asText(contents); value == "" {
 		return "", status.Problemf(status.InvalidConfig, "%s: %s is empty", name+FileSuffix, path)
 	}
 	return value, nil
 }
 
+func asText(secret []byte) string {
+	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), secret) // Decoders replace what they cannot read.
+	return strings.TrimSpace(string(decoded))
+}
+
+// pipes keeps what each has given, by path: a second read would find nothing, or wait for ever.
+var pipes sync.Map
+
 func readFile(path string) ([]byte, error) {
+	if contents, read := pipes.Load(path); read {
+		return contents.([]byte), nil
+	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -103,6 +118,9 @@ func readFile(path string) ([]byte, error) {
 	contents, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	if len(contents) > maxFileBytes {
 		return nil, fmt.Errorf("%s is larger than %d bytes", path, maxFileBytes)
+	}
+	if info, _ := file.Stat(); err == nil && info != nil && !info.Mode().IsRegular() {
+		pipes.Store(path, contents)
 	}
 	return contents, err
 }

@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -56,16 +57,30 @@ var _ = Describe("Secrets", func() {
 	)
 
 	It("come from a variable too, but not from both", func() {
-		GinkgoT().Setenv(config.DatabaseURLVar, "postgres://host/db\n")
+		GinkgoT().Setenv(config.DatabaseURLVar, "\ufeffpostgres://host/db\n")
 		Expect(config.Load("")).To(HaveField("DatabaseURL", "postgres://host/db"))
 		GinkgoT().Setenv(config.DatabaseURLVar+config.FileSuffix, saved("postgres://other/db"))
 		Expect(config.Load("")).Error().To(MatchError("both DATABASE_URL and DATABASE_URL_FILE are set: unset one"))
 	})
 
-	It("name a file that is missing, as the config does", func() {
+	It("are not quoted when put where a file's name belongs, though a missing config is named", func() {
 		missing := filepath.Join(GinkgoT().TempDir(), "missing")
 		Expect(config.Load(missing)).Error().To(MatchError("config: open " + missing + ": no such file or directory"))
-		GinkgoT().Setenv(config.DatabaseURLVar+config.FileSuffix, missing)
-		Expect(config.Load("")).Error().To(MatchError(HavePrefix("DATABASE_URL_FILE: open " + missing)))
+		GinkgoT().Setenv(config.DatabaseURLVar+config.FileSuffix, "postgres://me:hush@host/db")
+		Expect(config.Load("")).Error().To(MatchError("DATABASE_URL_FILE: the file that it names cannot be read: no such file or directory"))
+	})
+
+	It("last through a reload when they came from a pipe", func() {
+		reader, writer, err := os.Pipe()
+		Expect(err).NotTo(HaveOccurred())
+		DeferCleanup(reader.Close)
+		Expect(writer.WriteString("postgres://host/db")).NotTo(BeZero())
+		Expect(writer.Close()).To(Succeed())
+		pipe := filepath.Join(GinkgoT().TempDir(), "pipe")
+		Expect(os.Symlink(fmt.Sprint("/dev/fd/", reader.Fd()), pipe)).To(Succeed())
+		GinkgoT().Setenv(config.DatabaseURLVar+config.FileSuffix, pipe)
+		for range 2 {
+			Expect(config.Load("")).To(HaveField("DatabaseURL", "postgres://host/db"))
+		}
 	})
 })
