@@ -26,9 +26,10 @@ func Explain(err error) *status.Problem {
 	if problem, ok := errors.AsType[*status.Problem](err); ok {
 		return problem
 	}
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	server, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {
-		if _, connecting := errors.AsType[*pgconn.ConnectError](err); !connecting && errors.Is(err, context.DeadlineExceeded) {
+		if !connecting && errors.Is(err, context.DeadlineExceeded) {
 			return status.Problemf(status.DatabaseUnreachable, "the database does not answer in time: check the network, its load and locks on the messages table")
 		}
 		return status.Problemf(status.DatabaseUnreachable, "cannot reach the database: %s", oneLine(err.Error()))
@@ -38,6 +39,8 @@ func Explain(err error) *status.Problem {
 	// PgBouncer reports a bad password as a protocol violation.
 	case class == "28", class == "08" && strings.Contains(message, "authentication failed"):
 		return status.Problemf(status.AuthenticationFailed, "%s: check the user and password in DATABASE_URL", message)
+	case connecting && server.Code == "42704":
+		return status.Problemf(status.InvalidDatabaseURL, "%s: remove that option from DATABASE_URL", message)
 	case class == "3D":
 		return status.Problemf(status.DatabaseNotFound, "%s: check the database name in DATABASE_URL", message)
 	case server.Code == "42501":

@@ -24,10 +24,11 @@ const (
 	CallTimeout = 10 * time.Second
 )
 
-// frameworkParameters configure an app's own driver. The server would refuse them.
-var frameworkParameters = []string{
+// driverParameters only tune an app's own driver. The server would refuse them.
+var driverParameters = []string{
 	"pool", "max_connections", "min_connections", "checkout_timeout", "reaping_frequency", "idle_timeout", "timeout",
 	"encoding", "prepared_statements", "statement_limit", "advisory_locks", "pgbouncer", "connection_limit",
+	"keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count", "fallback_application_name", "sslcompression",
 }
 
 // splitPassword finds an @ past the end of a URL's host, other than in an option's value: the password has a bare / ? or #.
@@ -77,8 +78,11 @@ func adapt(conn *pgx.ConnConfig) {
 	if conn.ValidateConnect == nil {
 		conn.ValidateConnect = requirePrimary
 	}
-	for _, name := range frameworkParameters {
+	for _, name := range driverParameters {
 		delete(conn.RuntimeParams, name)
+	}
+	if conn.RuntimeParams["gssencmode"] != "require" {
+		delete(conn.RuntimeParams, "gssencmode")
 	}
 	conn.RuntimeParams["client_encoding"] = "UTF8"
 	if conn.RuntimeParams["application_name"] == "" {
@@ -104,7 +108,9 @@ func parseURL(url string) (*pgxpool.Config, error) {
 		return nil, status.Problemf(status.InvalidDatabaseURL, "%s names a file that cannot be read: %v", config.DatabaseURLVar, file)
 	}
 	scheme, _, isURL := strings.Cut(url, "://")
-	foreign := isURL && scheme != "postgres" && scheme != "postgresql" && !strings.Contains(scheme, "=")
+	// In keyword form a value may hold ://, but not as in a pasted line of a .env file.
+	keywords := strings.Contains(scheme, "=") && !strings.HasSuffix(strings.TrimSuffix(scheme, "ql"), "postgres")
+	foreign := isURL && scheme != "postgres" && scheme != "postgresql" && !keywords
 	if err != nil || foreign || isURL && splitPassword.MatchString(url) || strings.Contains(settings.ConnConfig.Host, "@") {
 		return nil, status.Problemf(status.InvalidDatabaseURL,
 			"%s is not a PostgreSQL URL such as %s: check its scheme, port and options, and percent-encode @ / ? # %% in the password",

@@ -20,10 +20,11 @@ var _ = Describe("A URL", func() {
 		defer db.Close()
 		conn := db.Pool().Config().ConnConfig
 		Expect([]string{conn.User, conn.Password, conn.Database}).To(Equal([]string{user, password, "app"}))
-		Expect(conn.RuntimeParams).NotTo(Or(HaveKey("pool"), HaveKey("encoding")))
+		Expect(conn.RuntimeParams).NotTo(Or(HaveKey("pool"), HaveKey("encoding"), HaveKey("keepalives"), HaveKey("gssencmode")))
 	},
 		Entry("with an encoded password", "postgresql://me:p%40%2F%23@127.0.0.1/app", "me", "p@/#"),
 		Entry("with Rails' options", "postgres://me:p@127.0.0.1/app?pool=5&encoding=unicode", "me", "p"),
+		Entry("with libpq's own options", "postgres://me:p@127.0.0.1/app?keepalives=1&gssencmode=disable", "me", "p"),
 		Entry("with an @ in an option", "postgres://127.0.0.1/app?user=me@server&password=p@", "me@server", "p@"),
 		Entry("with several hosts", "postgres://me:p@127.0.0.1:1,127.0.0.2:2/app", "me", "p"),
 		Entry("as keywords", "host=127.0.0.1 user=me password=p@/# dbname=app", "me", "p@/#"),
@@ -34,6 +35,7 @@ var _ = Describe("A URL", func() {
 	},
 		Entry(nil, "secret"),
 		Entry(nil, "postgres://me:secret"),
+		Entry(nil, "DATABASE_URL=postgresql://me:secret@127.0.0.1/app"),
 		Entry(nil, "mysql://me:secret@127.0.0.1/app"),
 		Entry(nil, "postgres://me:secret%@127.0.0.1/app"),
 		Entry(nil, "postgres://me:secret@127.0.0.1:port/app"),

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"syscall"
 	"time"
+
+	"github.com/tidewire/tidewire/internal/status"
 )
 
 // unsentBytes is where the kernel stops queuing for one peer. It keeps a copy for each, against the same
@@ -14,7 +16,11 @@ import (
 const unsentBytes = 32 << 10
 
 // listen sets socket options once: accepted sockets inherit them.
-func listen(ctx context.Context, address string) (net.Listener, error) {
+func listen(ctx context.Context, flag, address string) (net.Listener, error) {
+	// Go would take it for any port on every interface, and an unset shell variable is the likelier cause.
+	if address == "" {
+		return nil, status.Problemf(status.InvalidConfig, "%s is empty: give an address such as 127.0.0.1:8080", flag)
+	}
 	options := net.ListenConfig{
 		// Pings find dead peers.
 		KeepAlive: -1,

@@ -70,11 +70,11 @@ func Serve(drain, stop context.Context, options Options) error {
 	}
 	settings.databases = []*postgres.DB{polling, shared}
 
-	publicListener, err := listen(stop, options.Listen)
+	publicListener, err := listen(stop, "--listen", options.Listen)
 	if err != nil {
 		return err
 	}
-	adminListener, err := listen(stop, options.AdminListen)
+	adminListener, err := listen(stop, "--admin-listen", options.AdminListen)
 	if err != nil {
 		return err
 	}

@@ -72,9 +72,15 @@ var _ = Describe("One clear line with no password in it", func() {
 			logExpectFailure(runTidewire(relay.Options{DatabaseURL: latin.URL()}, "migrate"), status.DatabaseUnsupported, "LATIN1")
 			return latin.URL()
 		}, status.DatabaseUnsupported, "LATIN1"),
+		Entry("an option that cannot be kept", func() string { return db.URL() + "&gssencmode=require" }, status.InvalidDatabaseURL, "remove that option"),
 		Entry("no schema", func() string { return db.URL() }, status.SchemaMissing, "run tidewire migrate"),
 		Entry("no grants", func() string { return Must(logInstall(db).CreateRole(soon())).URL() }, status.PermissionDenied, "docs/publishing.md"),
 	)
+
+	It("ends a relay that is given an empty address, which would mean every interface", func() {
+		result := runTidewire(against(db, relay.Options{}), "serve", "--listen", "127.0.0.1:0", "--admin-listen", "")
+		logExpectFailure(result, status.InvalidConfig, "--admin-listen is empty")
+	})
 
 	It("comes from a relay whose schema is missing or too old, which turns ready by itself once that is put right", func() {
 		r := launchRelay(against(db, relay.Options{}))
