@@ -107,6 +107,11 @@ func parseURL(url string) (*pgxpool.Config, error) {
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, status.Problemf(status.InvalidDatabaseURL, "%s names a file that cannot be read: %v", config.DatabaseURLVar, file)
 	}
+	// Only the inner error is sure to quote nothing.
+	if err != nil && strings.Contains(err.Error(), "failed to configure TLS") {
+		return nil, status.Problemf(status.InvalidDatabaseURL,
+			"the TLS options of %s cannot be used: %v; check sslmode, and that each certificate and key is PEM", config.DatabaseURLVar, errors.Unwrap(err))
+	}
 	scheme, _, isURL := strings.Cut(url, "://")
 	// In keyword form a value may hold ://, but not as in a pasted line of a .env file.
 	keywords := strings.Contains(scheme, "=") && !strings.HasSuffix(strings.TrimSuffix(scheme, "ql"), "postgres")

@@ -1,6 +1,8 @@
 package postgres
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -29,6 +31,13 @@ var _ = Describe("A URL", func() {
 		Entry("with several hosts", "postgres://me:p@127.0.0.1:1,127.0.0.2:2/app", "me", "p"),
 		Entry("as keywords", "host=127.0.0.1 user=me password=p@/# dbname=app", "me", "p@/#"),
 	)
+
+	It("is not blamed for a certificate that is not one", func() {
+		junk := filepath.Join(GinkgoT().TempDir(), "ca.crt")
+		Expect(os.WriteFile(junk, []byte("junk"), 0o600)).To(Succeed())
+		Expect(Open("postgres://me:secret@127.0.0.1/app?sslmode=verify-full&sslrootcert="+junk, 1)).Error().
+			To(MatchError(And(ContainSubstring("CA"), ContainSubstring("PEM"), Not(ContainSubstring("secret")))))
+	})
 
 	DescribeTable("is refused without being quoted", func(url string) {
 		Expect(Open(url, 1)).Error().To(MatchError(And(ContainSubstring("not a PostgreSQL URL"), Not(ContainSubstring("secret")))))
