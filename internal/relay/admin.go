@@ -26,10 +26,11 @@ func (r *Relay) report() status.Report {
 var startedAt = time.Now()
 
 // describe is the part of a report that other relays get to see.
-func describe(report status.Report) status.Relay {
+func (r *Relay) describe(report status.Report) status.Relay {
 	return status.Relay{
 		Replica: report.Replica, Version: report.Version, StartedAt: startedAt.UTC(), At: time.Now().UTC(), Draining: report.Draining,
 		Connections: report.Connections, Subscriptions: report.Subscriptions, Deliveries: report.Deliveries, LagSeconds: report.LagSeconds,
+		RetentionSeconds: r.settings.get().Tuning.Retention.Seconds(),
 	}
 }
 
@@ -62,7 +63,7 @@ func (r *Relay) admin(profiling bool) http.Handler {
 		Enabled: func() bool { return r.settings.get().Console.Enabled },
 		Report: func() (status.Report, status.Relay) {
 			report := r.report()
-			return report, describe(report)
+			return report, r.describe(report)
 		},
 		Busiest: r.hub.Busiest,
 	})

@@ -68,7 +68,7 @@ func (r *Relay) keepUp(ctx context.Context) {
 
 	var lastBeat time.Time
 	repeat(heartbeatInterval, func(ctx context.Context) bool {
-		err := r.rooms.Heartbeat(ctx, describe(r.report()))
+		err := r.rooms.Heartbeat(ctx, r.describe(r.report()))
 		if err != nil || time.Since(lastBeat) > settleTime {
 			healthySince = time.Now()
 		}

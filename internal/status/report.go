@@ -106,4 +106,6 @@ type Relay struct {
 	Subscriptions int       `json:"subscriptions"`
 	Deliveries    int64     `json:"deliveries"`
 	LagSeconds    float64   `json:"lagSeconds"`
+	// RetentionSeconds keeps other relays from trimming what this one has promised.
+	RetentionSeconds float64 `json:"retentionSeconds"`
 }

@@ -140,6 +140,17 @@ var _ = Describe("Relays", func() {
 		Eventually(book.Tally).WithArguments(sent).Should(BeZero())
 	})
 
+	It("keep what the one with the longest retention has promised", func() {
+		db := logInstall(emptyDatabase())
+		logFill(db.Pool, "chat", 1, 10)
+		keeper := startRelay(db, relay.Options{})
+		Eventually(keeper.Status).Should(HaveField("Log.Relays", HaveLen(1)))
+		startRelay(db, relay.Options{Config: brief})
+		Consistently(logRows(db.Pool, "solid_cable_messages"), "5s").Should(Equal(10))
+		Expect(keeper.WriteConfig(brief)).To(Succeed())
+		Eventually(logRows(db.Pool, "solid_cable_messages")).Should(BeZero())
+	})
+
 	It("keep what the slowest consumer needs, and report it", func() {
 		db := logInstall(emptyDatabase())
 		logConsume(db.Pool, "slow", 1)

@@ -98,6 +98,9 @@ begin
     where @schema@.continues(saved, actual.source, actual.drawn)) then
     return 0;
   end if;
+  -- Relays of several RealtimeClusters may share the log, and each has promised its clients its own history.
+  retention := greatest(retention,
+    (select max((description ->> 'retentionSeconds')::float8) from @schema@.relays) * interval '1 second');
   return @schema@.trim_log(now() - retention, batch) + @schema@.trim_old_rows(now() - retention, batch)
     + @schema@.trim_bookkeeping(now() - retention, now() - least(retention, control_retention), batch);
 end $$;
