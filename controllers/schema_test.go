@@ -100,6 +100,10 @@ console: {enabled: true}`
 		Entry(nil, `pod: {extraContainers: [{name: relay}]}`, "are taken"),
 	)
 
+	It("says only what is wrong with a duration in an unknown unit", func() {
+		Expect(admit(`tuning: {retention: 1w}`)).To(MatchError(And(ContainSubstring("must be a duration such as"), Not(ContainSubstring("evaluating rule")))))
+	})
+
 	It("takes quantities as people write them", func() {
 		for _, quantity := range []string{`1`, `"1"`, `"0.5"`, `".5"`, `500m`, `1.5Gi`, `129M`, `"129e6"`, `4294967296`} {
 			Expect(admit(`resources: {limits: {memory: `+quantity+`}}`)).To(Succeed(), quantity)

@@ -62,20 +62,20 @@ type DatabaseTLS struct {
 }
 
 // Tuning trades latency and history against load on the database.
-// +kubebuilder:validation:XValidation:rule="!has(self.retention) || self.retention.contains('d') || self.pollingInterval.contains('d') || duration(self.retention) >= duration(self.pollingInterval) + duration(self.pollingInterval)",message="retention must be at least twice pollingInterval"
+// +kubebuilder:validation:XValidation:rule="!has(self.retention) || !self.retention.matches('^([0-9.]+([hms]|[mun]s))+$') || !self.pollingInterval.matches('^([0-9.]+([hms]|[mun]s))+$') || duration(self.retention) >= duration(self.pollingInterval) + duration(self.pollingInterval)",message="retention must be at least twice pollingInterval"
 type Tuning struct {
 	// How often each relay asks for new messages, from 1ms to 1m. Half of it is the mean added latency. Default: 25ms.
 	// +kubebuilder:default="25ms"
-	// +kubebuilder:validation:XValidation:rule="!self.contains('d') && duration(self) >= duration('1ms') && duration(self) <= duration('1m')",message="must be between 1ms and 1m"
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+([dhms]|[mun]s))+$') || (!self.contains('d') && duration(self) >= duration('1ms') && duration(self) <= duration('1m'))",message="must be between 1ms and 1m"
 	PollingInterval Duration `json:"pollingInterval,omitempty"`
 	// How long messages are kept, and so how far back a client can resume, from 1s to 3650d. Default: 24h.
 	// +kubebuilder:default="24h"
-	// +kubebuilder:validation:XValidation:rule="self.contains('d') ? !self.matches('^[0.]+d$') && double(self.split('d')[0]) <= 3650.0 : duration(self) >= duration('1s') && duration(self) <= duration('87600h')",message="must be between 1s and 3650d"
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+([dhms]|[mun]s))+$') || (self.contains('d') ? !self.matches('^[0.]+d$') && double(self.split('d')[0]) <= 3650.0 : duration(self) >= duration('1s') && duration(self) <= duration('87600h'))",message="must be between 1s and 3650d"
 	Retention Duration `json:"retention,omitempty"`
 	// How long a missing id is simply read again before relays look for its holder, and the age past which that
 	// holder is reported, from 1ms to 1d. It trades cost, never correctness. Default: 1s.
 	// +kubebuilder:default="1s"
-	// +kubebuilder:validation:XValidation:rule="self.contains('d') ? self == '1d' : duration(self) >= duration('1ms') && duration(self) <= duration('24h')",message="must be between 1ms and 1d"
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+([dhms]|[mun]s))+$') || (self.contains('d') ? self == '1d' : duration(self) >= duration('1ms') && duration(self) <= duration('24h'))",message="must be between 1ms and 1d"
 	LateCommitWindow Duration `json:"lateCommitWindow,omitempty"`
 }
 
@@ -84,7 +84,7 @@ type Drain struct {
 	// The time over which a stopping relay closes its connections, from 0s to 1h. The preStop pause and the
 	// grace period follow from it, so a change replaces the relays. Default: 20s.
 	// +kubebuilder:default="20s"
-	// +kubebuilder:validation:XValidation:rule="self.contains('d') ? self == '0d' : duration(self) <= duration('1h')",message="must be between 0s and 1h"
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+([dhms]|[mun]s))+$') || (self.contains('d') ? self == '0d' : duration(self) <= duration('1h'))",message="must be between 0s and 1h"
 	Window Duration `json:"window,omitempty"`
 }
 

@@ -290,8 +290,8 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be between 0s and 1h
-                      rule: 'self.contains(''d'') ? self == ''0d'' : duration(self)
-                        <= duration(''1h'')'
+                      rule: '!self.matches(''^([0-9.]+([dhms]|[mun]s))+$'') || (self.contains(''d'')
+                        ? self == ''0d'' : duration(self) <= duration(''1h''))'
                     - message: must be a duration such as 25ms, 1h30m or 1d
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                 type: object
@@ -5337,8 +5337,9 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be between 1ms and 1d
-                      rule: 'self.contains(''d'') ? self == ''1d'' : duration(self)
-                        >= duration(''1ms'') && duration(self) <= duration(''24h'')'
+                      rule: '!self.matches(''^([0-9.]+([dhms]|[mun]s))+$'') || (self.contains(''d'')
+                        ? self == ''1d'' : duration(self) >= duration(''1ms'') &&
+                        duration(self) <= duration(''24h''))'
                     - message: must be a duration such as 25ms, 1h30m or 1d
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                   pollingInterval:
@@ -5349,8 +5350,9 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be between 1ms and 1m
-                      rule: '!self.contains(''d'') && duration(self) >= duration(''1ms'')
-                        && duration(self) <= duration(''1m'')'
+                      rule: '!self.matches(''^([0-9.]+([dhms]|[mun]s))+$'') || (!self.contains(''d'')
+                        && duration(self) >= duration(''1ms'') && duration(self) <=
+                        duration(''1m''))'
                     - message: must be a duration such as 25ms, 1h30m or 1d
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                   retention:
@@ -5361,17 +5363,19 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be between 1s and 3650d
-                      rule: 'self.contains(''d'') ? !self.matches(''^[0.]+d$'') &&
-                        double(self.split(''d'')[0]) <= 3650.0 : duration(self) >=
-                        duration(''1s'') && duration(self) <= duration(''87600h'')'
+                      rule: '!self.matches(''^([0-9.]+([dhms]|[mun]s))+$'') || (self.contains(''d'')
+                        ? !self.matches(''^[0.]+d$'') && double(self.split(''d'')[0])
+                        <= 3650.0 : duration(self) >= duration(''1s'') && duration(self)
+                        <= duration(''87600h''))'
                     - message: must be a duration such as 25ms, 1h30m or 1d
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                 type: object
                 x-kubernetes-validations:
                 - message: retention must be at least twice pollingInterval
-                  rule: '!has(self.retention) || self.retention.contains(''d'') ||
-                    self.pollingInterval.contains(''d'') || duration(self.retention)
-                    >= duration(self.pollingInterval) + duration(self.pollingInterval)'
+                  rule: '!has(self.retention) || !self.retention.matches(''^([0-9.]+([hms]|[mun]s))+$'')
+                    || !self.pollingInterval.matches(''^([0-9.]+([hms]|[mun]s))+$'')
+                    || duration(self.retention) >= duration(self.pollingInterval)
+                    + duration(self.pollingInterval)'
             required:
             - database
             type: object
