@@ -62,8 +62,8 @@ func (p *pass) apply(ctx context.Context, child client.Object) (client.Object, e
 	delete(fields, "status")
 	object := &unstructured.Unstructured{Object: fields}
 	object.SetGroupVersionKind(kind)
-	if err := p.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.ForceOwnership); err != nil {
-		return nil, refusal(kind.Kind, err)
+	if err := p.applyOverEdits(ctx, object); err != nil {
+		return nil, err
 	}
 	p.memory.applied[kind.Kind] = wish + object.GetResourceVersion()
 	return existing, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, existing)

@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"strconv"
 	"strings"
@@ -145,6 +146,42 @@ pod:
 			HaveField("Spec.Replicas", HaveValue(BeEquivalentTo(1))),
 			HaveField("Spec.Template.Spec.AutomountServiceAccountToken", HaveValue(BeFalse())),
 			HaveField("Spec.Template.Annotations", HaveKey("kubectl.kubernetes.io/restartedAt"))))
+	})
+
+	It("are repaired after edits that cannot stand beside our fields, and say so when they cannot be", func() {
+		s := o.deploy("chat", "replicas: 1")
+		inNamespace := func(input string, args ...string) string {
+			return kubectl(input, append(args, "--namespace", o.namespace)...)
+		}
+		for _, edit := range []struct{ kind, path, value, shown string }{
+			{"service", "/spec/ports/0/port", `8080`, "{.spec.ports}"},
+			{"pdb", "/spec", `{"minAvailable": 1}`, "{.spec}"},
+			{"deployment", "/spec/template/spec/containers/0/livenessProbe", `{"tcpSocket": {"port": 9090}}`, "{.spec.template}"},
+			{"deployment", "/spec/template/spec/containers/0/ports/0/containerPort", `8081`, "{.spec.template}"},
+		} {
+			show := func() string { return inNamespace("", "get", edit.kind, "chat", "--output=jsonpath="+edit.shown) }
+			before := show()
+			patch := fmt.Sprintf(`[{"op": "replace", "path": %q, "value": %s}]`, edit.path, edit.value)
+			inNamespace("", "patch", edit.kind, "chat", "--type=json", "--patch", patch)
+			Eventually(show).Should(Equal(before), edit.path)
+		}
+
+		o.stop()
+		inNamespace("", "patch", "pdb", "chat", "--type=merge", "--patch", `{"spec": {"maxUnavailable": null}}`)
+		inNamespace(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: chat}, spec: {minAvailable: 1}}`,
+			"apply", "--server-side", "--filename", "-")
+		o.start()
+		Expect(s.await(kstatus.FailedStatus, v1alpha1.ReasonChildEdited)).To(ContainSubstring(`PodDisruptionBudget "chat"`))
+		inNamespace("", "delete", "pdb", "chat")
+		Eventually(s.conditions).ShouldNot(HaveKey(v1alpha1.Stalled))
+	})
+
+	It("keep their Service while a Secret is missing", func() {
+		s := o.deploy("chat", "replicas: 1")
+		Expect(kube.Delete(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: "db"}})).To(Succeed())
+		s.await(kstatus.InProgressStatus, v1alpha1.ReasonSecretMissing)
+		Expect(kube.Delete(ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: "chat"}})).To(Succeed())
+		Eventually(s.get).WithArguments(&corev1.Service{}).Should(Succeed())
 	})
 
 	It("cost no request while nothing changes, and none changes when the operator restarts", func() {

@@ -37,7 +37,7 @@ func (f *finding) progress() bool {
 func (f *finding) stalls() bool {
 	return !f.progress() && !slices.Contains([]string{
 		v1alpha1.ReasonSecretMissing, v1alpha1.ReasonAPIError, v1alpha1.ReasonUnschedulable, v1alpha1.ReasonPodsNotCreated,
-		v1alpha1.ReasonRelayUnreachable, v1alpha1.ReasonRelayLagging,
+		v1alpha1.ReasonPodNotStarting, v1alpha1.ReasonRelayUnreachable, v1alpha1.ReasonRelayLagging,
 		string(status.DatabaseUnreachable), string(status.DatabaseReadOnly), string(status.DatabaseError),
 	}, f.reason)
 }

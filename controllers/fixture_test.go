@@ -39,6 +39,8 @@ type operator struct {
 	namespace string
 	manager   manager.Manager
 	stop      func()
+	// ended has the manager's result.
+	ended chan error
 
 	mutex    sync.Mutex
 	requests []string
@@ -57,21 +59,31 @@ func newNamespace() string {
 func newOperator() *operator {
 	GinkgoHelper()
 	o := &operator{namespace: newNamespace()}
-	Expect(kube.Create(ctx, &rbacv1.RoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Namespace: o.namespace, Name: "operator"},
-		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "tidewire-operator"},
-		Subjects:   []rbacv1.Subject{{Kind: "User", Name: o.namespace}},
-	})).To(Succeed())
+	o.grant(o.namespace)
 	o.setSecret("db", "uri", "postgres://app:"+password+"@db/app")
 	o.start()
 	return o
+}
+
+// grant returns once the API server's authorizer has seen the binding.
+func (o *operator) grant(namespace string) {
+	GinkgoHelper()
+	Expect(kube.Create(ctx, &rbacv1.RoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "operator"},
+		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "tidewire-operator"},
+		Subjects:   []rbacv1.Subject{{Kind: "User", Name: o.namespace}},
+	})).To(Succeed())
+	config := rest.CopyConfig(adminConfig)
+	config.Impersonate.UserName = o.namespace
+	Eventually(Must(client.New(config, client.Options{})).List).
+		WithArguments(ctx, &v1alpha1.RealtimeClusterList{}, client.InNamespace(namespace)).Should(Succeed())
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) { return r(request) }
 
-func (o *operator) start() {
+func (o *operator) start(otherNamespaces ...string) {
 	GinkgoHelper()
 	config := rest.CopyConfig(adminConfig)
 	config.Impersonate.UserName = o.namespace
@@ -86,9 +98,13 @@ func (o *operator) start() {
 	running, cancel := context.WithCancel(ctx)
 	o.manager = Must(NewManager(running, config,
 		manager.Options{Metrics: server.Options{BindAddress: "0"}, Controller: controllerconfig.Controller{SkipNameValidation: new(true)}},
-		Options{RelayImage: testImage, Namespaces: []string{o.namespace}}))
+		Options{RelayImage: testImage, Namespaces: append(otherNamespaces, o.namespace)}))
 	stopped := make(chan error, 1)
-	go func(mgr manager.Manager) { stopped <- mgr.Start(running) }(o.manager)
+	o.ended = stopped
+	go func(mgr manager.Manager) {
+		stopped <- mgr.Start(running)
+		close(stopped)
+	}(o.manager)
 	o.stop = sync.OnceFunc(func() {
 		cancel()
 		Expect(<-stopped).To(Succeed())

@@ -66,6 +66,18 @@ var _ = Describe("The chart", func() {
 	})
 })
 
+var _ = Describe("An operator with no rights in one of its namespaces", func() {
+	It("serves the others, and restarts once it has them", func() {
+		o, lost := newOperator(), newNamespace()
+		o.stop()
+		o.start(lost)
+		o.deploy("chat", "replicas: 1")
+		Expect(o.ended).NotTo(Receive())
+		o.grant(lost)
+		Eventually(o.ended).Should(Receive(MatchError(ContainSubstring(lost))))
+	})
+})
+
 var _ = Describe("The manual", func() {
 	It("explains every condition and reason", func() {
 		read := func(path ...string) string { return string(Must(os.ReadFile(process.InCheckout(path...)))) }

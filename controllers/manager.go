@@ -55,7 +55,11 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 	if err := schemes.AddToScheme(base.Scheme); err != nil {
 		return nil, err
 	}
-	base.Cache = cacheOptions(options.Namespaces)
+	watched, err := newScope(ctx, config, options.Namespaces)
+	if err != nil {
+		return nil, err
+	}
+	base.Cache = cacheOptions(watched.allowed)
 	base.Client = client.Options{FieldOwner: operatorName, Cache: &client.CacheOptions{Unstructured: true}}
 	mgr, err := manager.New(config, base)
 	if err != nil {
@@ -82,6 +86,7 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 		indexer.IndexField(ctx, &batchv1.Job{}, clusterIndex, clusterKeys),
 		indexer.IndexField(ctx, rawCluster(), secretIndex, secretKeys),
 		mgr.Add(r.poller),
+		mgr.Add(watched),
 	); err != nil {
 		return nil, fmt.Errorf("preparing the cache (is the RealtimeCluster CRD installed?): %w", err)
 	}

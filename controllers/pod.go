@@ -18,6 +18,7 @@ const (
 
 	// The rest is left for what Go does not count, such as socket buffers.
 	goMemoryPercent = 75
+	leastMemory     = 16 << 20
 )
 
 // buildPod is what the pods of relays and migrations share. Its first container runs the command,
@@ -81,6 +82,15 @@ func buildPod(cluster *v1alpha1.RealtimeCluster, component, command string, secr
 			PriorityClassName:  pod.PriorityClassName,
 		},
 	}
+}
+
+// checkMemory catches 512m for 512Mi, which Kubernetes takes, and then cannot start a pod with.
+func checkMemory(resources corev1.ResourceRequirements) error {
+	if limit := resources.Limits.Memory(); !limit.IsZero() && limit.Value() < leastMemory {
+		return findingf(v1alpha1.ReasonInvalidSpec,
+			"resources.limits.memory is %s, less than the %dMi that a pod needs to start; mebibytes are written Mi", limit, leastMemory>>20)
+	}
+	return nil
 }
 
 // fileVariable points a variable at the mounted file of the same name.

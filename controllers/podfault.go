@@ -5,12 +5,16 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/internal/status"
 )
+
+// startPatience allows for pulling an image.
+const startPatience = 45 * time.Second
 
 // podFault is why Kubernetes cannot run a pod, or nil.
 func podFault(pod *corev1.Pod) *finding {
@@ -24,6 +28,11 @@ func podFault(pod *corev1.Pod) *finding {
 		if fault := containerFault(pod, container); fault != nil {
 			return fault
 		}
+	}
+	// The kubelet tells of a volume that it cannot mount, or a sandbox that it cannot make, only in events.
+	if pod.Status.Phase == corev1.PodPending && time.Since(pod.CreationTimestamp.Time) > startPatience {
+		return findingf(v1alpha1.ReasonPodNotStarting, "pod %s has not started in %s; its events say why: kubectl describe pod -n %s %[1]s",
+			pod.Name, startPatience, pod.Namespace)
 	}
 	return nil
 }

@@ -150,27 +150,37 @@ func (p *pass) converge(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := checkMemory(p.cluster.Spec.Resources); err != nil {
+		return err
+	}
+
+	configMap, deployment := buildConfigMap(p.cluster, file), buildDeployment(p.cluster, window)
+	p.template = deployment.Spec.Template.Annotations[templateAnnotation]
+	needNoSecret := []client.Object{buildService(p.cluster), buildBudget(p.cluster)}
+	for _, child := range append(needNoSecret, configMap, deployment) {
+		if _, err := p.claim(ctx, child); err != nil {
+			return err
+		}
+	}
+	for _, child := range needNoSecret {
+		if _, err := p.apply(ctx, child); err != nil {
+			return err
+		}
+	}
+
 	secrets := relaySecrets(p.cluster)
 	versions, err := p.secretVersions(ctx, secrets)
 	if err != nil {
 		return err
 	}
-
-	deployment := buildDeployment(p.cluster, window)
-	p.template = deployment.Spec.Template.Annotations[templateAnnotation]
-	others := []client.Object{buildConfigMap(p.cluster, file), buildService(p.cluster), buildBudget(p.cluster)}
-	for _, child := range append(others, deployment) {
-		if _, err := p.claim(ctx, child); err != nil {
-			return err
-		}
-	}
-	for _, child := range others {
-		if _, err := p.apply(ctx, child); err != nil {
-			return err
-		}
+	if _, err := p.apply(ctx, configMap); err != nil {
+		return err
 	}
 	p.settings = settingsVersion{file: config.Digest(file), mounts: digest(secrets), revision: digest(file, versions)}
 	if err := p.refreshPods(ctx); err != nil {
+		return err
+	}
+	if err := p.requireVolumeSecrets(ctx); err != nil {
 		return err
 	}
 	if p.migration, err = p.migrate(ctx); p.migration != nil || err != nil {

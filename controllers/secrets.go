@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
@@ -92,6 +93,22 @@ func (p *pass) secretVersions(ctx context.Context, files []secretFile) ([]string
 		versions = append(versions, outline.versions[file.Key])
 	}
 	return versions, nil
+}
+
+// requireVolumeSecrets checks the Secrets that a pod would otherwise wait for in silence.
+func (p *pass) requireVolumeSecrets(ctx context.Context) error {
+	for _, volume := range p.cluster.Spec.Pod.ExtraVolumes {
+		if volume.Secret == nil || ptr.Deref(volume.Secret.Optional, false) {
+			continue
+		}
+		err := p.client.Get(ctx, client.ObjectKey{Namespace: p.cluster.Namespace, Name: volume.Secret.SecretName}, secretMetadata())
+		if apierrors.IsNotFound(err) {
+			return findingf(v1alpha1.ReasonSecretMissing, "Secret %q does not exist; create it for the volume %q", volume.Secret.SecretName, volume.Name)
+		} else if err != nil {
+			return fmt.Errorf("reading Secret %q: %w", volume.Secret.SecretName, err)
+		}
+	}
+	return nil
 }
 
 // outlineSecret reads a Secret only when the watch on its metadata shows a new version.

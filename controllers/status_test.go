@@ -103,6 +103,22 @@ var _ = Describe("Status", func() {
 		}
 	})
 
+	It("names what would leave a pod waiting in silence, and a pod that does", func() {
+		s := o.create("chat", "resources: {limits: {memory: 512m}}")
+		Expect(s.await(kstatus.FailedStatus, v1alpha1.ReasonInvalidSpec)).To(ContainSubstring("written Mi"))
+		s.change(`{resources: null, pod: {extraVolumes: [{name: a, secret: {secretName: spare, optional: true}}, {name: b, secret: {secretName: creds}}]}}`)
+		Expect(s.await(kstatus.InProgressStatus, v1alpha1.ReasonSecretMissing)).To(ContainSubstring(`"creds"`))
+		o.setSecret("creds", "key", "value")
+		s.await(kstatus.InProgressStatus, v1alpha1.ReasonMigrating)
+
+		// The API server would not take a pod's age from us.
+		pod := &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodPending}}
+		pod.CreationTimestamp.Time = time.Now()
+		Expect(podFault(pod)).To(BeNil())
+		pod.CreationTimestamp.Time = time.Now().Add(-2 * startPatience)
+		Expect(podFault(pod)).To(MatchError(ContainSubstring("kubectl describe pod")))
+	})
+
 	It("shows what needs attention without leaving Ready", func() {
 		s := o.deploy("chat", "replicas: 1")
 		s.relays[0].says(func(report *status.Report) {

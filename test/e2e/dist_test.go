@@ -75,11 +75,17 @@ var _ = Describe("What make dist writes", onNode, Serial, Ordered, func() {
 	It("installs on a bare cluster from install.yaml", func() {
 		kubectl("delete", "crd/realtimeclusters.tidewire.dev")
 		inDist(tool("kubectl", "apply", "--filename", "install.yaml"))
-		DeferCleanup(func() { inDist(tool("kubectl", "delete", "--filename", "install.yaml")) })
+		DeferCleanup(func() { inDist(tool("kubectl", "delete", "--ignore-not-found", "--filename", "install.yaml")) })
 		kubectl("wait", "--for=condition=Established", "crd/realtimeclusters.tidewire.dev")
 
 		fresh := newApp()
 		fresh.deploy(spec)
+		fresh.expectDelivery()
+
+		By("removing the operator alone, as the manual says")
+		inDist(tool("kubectl", "delete", "--filename", "install.yaml", "--selector", "app.kubernetes.io/name=tidewire-operator"))
+		Expect(kubectl("get", "deployments", "--namespace", operatorNamespace, "--output=name")).To(BeEmpty())
+		fresh.kubectl("get", "realtimecluster/"+chat)
 		fresh.expectDelivery()
 	})
 })
