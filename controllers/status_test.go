@@ -114,7 +114,7 @@ var _ = Describe("Status", func() {
 		// The API server would not take a pod's age from us.
 		pod := &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodPending}}
 		pod.CreationTimestamp.Time = time.Now()
-		Expect(podFault(pod)).To(BeNil())
+		Expect(podFault(pod)).To(BeZero())
 		pod.CreationTimestamp.Time = time.Now().Add(-2 * startPatience)
 		Expect(podFault(pod)).To(MatchError(ContainSubstring("kubectl describe pod")))
 	})
