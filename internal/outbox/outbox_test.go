@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -16,7 +17,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	"go.uber.org/goleak"
 
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/outbox"
@@ -74,6 +74,15 @@ func open(budget *outbox.Budget) *pipe {
 	return p
 }
 
+// ownCode tells the package's goroutines from Ginkgo's, which come and go.
+const ownCode = "internal/outbox.(*"
+
+func goroutines() (string, error) {
+	var stacks strings.Builder
+	err := pprof.Lookup("goroutine").WriteTo(&stacks, 1)
+	return stacks.String(), err
+}
+
 func filled(letter string, size int) *outbox.Frame {
 	return &outbox.Frame{Body: bytes.Repeat([]byte(letter), size)}
 }
@@ -87,11 +96,9 @@ var _ = Describe("An outbox", func() {
 		settings = &config.Settings{}
 		settings.Limits = config.Limits{BacklogBytes: 4 * mib, TotalBacklogBytes: 8 * mib}
 		budget = outbox.NewBudget(func() *config.Settings { return settings })
-		before := goleak.IgnoreCurrent()
 		DeferCleanup(func() {
 			Eventually(budget.Bytes).Should(BeZero())
-			ginkgo := goleak.IgnoreAnyFunction("github.com/onsi/ginkgo/v2/internal.(*Suite).runNode.func3")
-			Eventually(func() error { return goleak.Find(before, ginkgo) }).Should(Succeed())
+			Eventually(goroutines).ShouldNot(ContainSubstring(ownCode))
 		})
 	})
 
@@ -173,6 +180,7 @@ var _ = Describe("An outbox", func() {
 		p := open(budget)
 		p.send(filled("a", mib))
 		Expect(budget.Bytes()).To(BeNumerically(">", mib))
+		Eventually(goroutines).Should(ContainSubstring(ownCode))
 		end(p)
 		Eventually(budget.Bytes).Should(BeZero())
 		Eventually(func() error { return p.socket.SetNoDelay(true) }).Should(MatchError(net.ErrClosed))
