@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"time"
+
+	"github.com/tidewire/tidewire/internal/status"
 )
 
 // Config is a RealtimeCluster's spec without the fields that only Kubernetes needs.
@@ -44,6 +46,10 @@ type Auth struct {
 	AllowedOrigins []string `json:"allowedOrigins"`
 	// WhisperChannels lets subscribers of matching $pubsub and Turbo streams whisper.
 	WhisperChannels []string `json:"whisperChannels"`
+	// PresenceChannels lets them join a stream's presence, and see who else has.
+	PresenceChannels []string `json:"presenceChannels"`
+	// HistoryWindow is how far back a subscriber may ask without a cursor for the channel.
+	HistoryWindow Duration `json:"historyWindow"`
 	// RequireJWT refuses Action Cable connections that bring no token.
 	RequireJWT bool     `json:"requireJWT"`
 	Webhook    *Webhook `json:"webhook"`
@@ -56,8 +62,27 @@ type Webhook struct {
 
 // Rails connects the relay to a Rails app.
 type Rails struct {
-	RPCURL        string `json:"rpcURL"`
-	ChannelPrefix string `json:"channelPrefix"`
+	RPCURL string `json:"rpcURL"`
+	// RPCChannels are the custom channel classes that may run through RPCURL.
+	RPCChannels []string `json:"rpcChannels"`
+	// TrustSignatures lets a signed name open its stream without asking the app.
+	TrustSignatures bool   `json:"trustSignatures"`
+	ChannelPrefix   string `json:"channelPrefix"`
+}
+
+// CallsRails reports whether a Rails app runs its own connection and channel classes for the relay.
+func (c *Config) CallsRails() bool { return c.Rails != nil && c.Rails.RPCURL != "" }
+
+// TrustsSignatures reports whether a signed name is enough to open its stream. A Rails app may ask for more.
+func (c *Config) TrustsSignatures() bool { return c.Rails == nil || c.Rails.TrustSignatures }
+
+// CheckStreamKey says whether this config can be used with a stream key.
+func (c *Config) CheckStreamKey() error {
+	if c.TrustsSignatures() || c.CallsRails() {
+		return nil
+	}
+	return status.Problemf(status.InvalidConfig, "config: with a stream key and no way to ask the Rails app, a signed name "+
+		"would go on working after a logout: set rails.rpcURL to let the app decide, or set rails.trustSignatures: true")
 }
 
 // Limits bound what clients and publishers can make a relay hold or do.
@@ -95,6 +120,7 @@ func Default() Config {
 			LateCommitWindow: Duration{time.Second},
 		},
 		Drain: Drain{Window: Duration{20 * time.Second}},
+		Auth:  Auth{HistoryWindow: Duration{30 * time.Second}},
 		Limits: Limits{
 			Connections:       50_000,
 			Subscriptions:     1000,

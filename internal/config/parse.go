@@ -83,6 +83,7 @@ func describe(wanted reflect.Type) string {
 var (
 	schemaName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,62}$`)
 	tableName  = regexp.MustCompile(`^([A-Za-z_][A-Za-z0-9_]{0,62}\.)?[A-Za-z_][A-Za-z0-9_]{0,62}$`)
+	className  = regexp.MustCompile(`^\p{Lu}[\p{L}\p{N}_]*(::\p{Lu}[\p{L}\p{N}_]*)*$`)
 	origin     = regexp.MustCompile(`^(\*|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+/?)$`)
 )
 
@@ -97,6 +98,7 @@ func (c *Config) validate() error {
 		within("tuning.retention", tuning.Retention.Duration, max(time.Second, 2*tuning.PollingInterval.Duration), 3650*day),
 		within("tuning.lateCommitWindow", tuning.LateCommitWindow.Duration, time.Millisecond, day),
 		within("drain.window", c.Drain.Window.Duration, 0, time.Hour),
+		within("auth.historyWindow", c.Auth.HistoryWindow.Duration, 0, 3650*day),
 		within("limits.connections", limits.Connections, 1, 10_000_000),
 		within("limits.subscriptions", limits.Subscriptions, 1, 1_000_000),
 		within("limits.commandsPerSecond", limits.CommandsPerSecond, 1, 1_000_000),
@@ -113,8 +115,13 @@ func (c *Config) validate() error {
 	if c.Auth.Webhook != nil {
 		faults = append(faults, httpURL("auth.webhook.url", c.Auth.Webhook.URL))
 	}
-	if c.Rails != nil && c.Rails.RPCURL != "" {
+	if c.CallsRails() {
 		faults = append(faults, httpURL("rails.rpcURL", c.Rails.RPCURL))
+	}
+	if c.Rails != nil {
+		for _, channel := range c.Rails.RPCChannels {
+			faults = append(faults, matches("rails.rpcChannels", channel, className, "class names such as ChatChannel or Admin::AuditChannel"))
+		}
 	}
 	return cmp.Or(faults...)
 }

@@ -72,6 +72,11 @@ func Load(path string) (*Settings, error) {
 	if err := cmp.Or(faults[:]...); err != nil {
 		return nil, err
 	}
+	if len(settings.StreamKeys) > 0 {
+		if err := settings.CheckStreamKey(); err != nil {
+			return nil, err
+		}
+	}
 	return settings, nil
 }
 
