@@ -23,7 +23,7 @@ import (
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
-const railsStreamKey, railsJWTKey, railsPublishKey = "stream-key", "jwt-key", "publish-key"
+const railsStreamKey, railsJWTKey, railsPublishKey = railsapp.StreamKey, "jwt-key-of-the-app", "publish-key-of-the-app"
 
 var railsKinds = []npm.Kind{npm.ActionCable, npm.AnyCable, npm.AnyCableExtended}
 
@@ -47,7 +47,7 @@ func startRailsSite(relays int, moreConfig string) *railsSite {
 	DeferCleanup(site.app.Close)
 	site.toApp = startProxy(site.app.Addr)
 	site.relays = startRelays(relays, site.db,
-		railsOptions(fmt.Sprintf("rails: {channelPrefix: shop, rpcURL: 'http://%s/_anycable'}\n%s", site.toApp.Addr, moreConfig)))
+		railsOptions(fmt.Sprintf("rails: {channelPrefix: shop, rpcURL: 'http://%s/_anycable', rpcChannels: [RoomChannel]}\n%s", site.toApp.Addr, moreConfig)))
 	return site
 }
 

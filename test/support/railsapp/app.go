@@ -17,8 +17,12 @@ import (
 	"time"
 )
 
-// Key is the app's http_rpc_secret.
-const Key = "rpc-key"
+const (
+	// Key is the app's http_rpc_secret.
+	Key = "rpc-key-of-the-app"
+	// StreamKey is its Turbo.signed_stream_verifier_key.
+	StreamKey = "stream-key-of-the-app"
+)
 
 // Request is a call's body, for any of the three methods.
 type Request struct {

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"slices"
 	"strconv"
 )
 
 // The app has users, who log in with the cookie user=ID, and a RoomChannel with the param room. It rejects the
 // room "secret" and raises at "broken". Given the param presence it seats the user, with the param info if any.
+// Its Turbo::StreamsChannel is in turbo.go.
 
 type (
 	answer map[string]any
@@ -19,6 +21,8 @@ type (
 )
 
 const success, refused = 1, 2
+
+var classes = []string{"RoomChannel", turboChannel}
 
 var names = map[string]string{"1": "Ann", "2": "Bo"}
 
@@ -56,20 +60,27 @@ func (a *App) run(request Request) answer {
 		return a.disconnect(request)
 	}
 	params := parse(request.Identifier)
-	if params["channel"] != "RoomChannel" {
+	if !slices.Contains(classes, params["channel"]) {
 		return answer{"error_msg": "Channel not found: " + params["channel"]}
 	}
-	room := channel{a, request, userOf(request.ConnectionIdentifiers), params, "room:" + params["room"], answer{"status": success, "env": answer{}}}
-	switch request.Method {
-	case "subscribe":
-		return room.subscribe()
-	case "unsubscribe":
-		a.note(room.user, "unsubscribed "+params["room"])
-		room.stopAll()
-		return room.answer
+	c := channel{a, request, userOf(request.ConnectionIdentifiers), params, "room:" + params["room"], answer{"status": success, "env": answer{}}}
+	switch {
+	case request.Method == "unsubscribe":
+		a.note(c.user, "unsubscribed "+subject(params))
+		c.stopAll()
+		return c.answer
+	case params["channel"] == turboChannel:
+		return c.turbo()
+	case request.Method == "subscribe":
+		return c.subscribe()
 	default:
-		return room.perform(parse(request.Data))
+		return c.perform(parse(request.Data))
 	}
+}
+
+// subject is what a subscription is called in Events: its room, or its Turbo stream.
+func subject(params map[string]string) string {
+	return cmp.Or(params["room"], verifiedStream(params))
 }
 
 func (a *App) connect(request Request) answer {
@@ -86,19 +97,19 @@ func (a *App) connect(request Request) answer {
 
 func (a *App) disconnect(request Request) answer {
 	for _, identifier := range request.Subscriptions {
-		if name := parse(identifier)["channel"]; name != "RoomChannel" {
+		if name := parse(identifier)["channel"]; !slices.Contains(classes, name) {
 			return answer{"error_msg": "Channel not found: " + name}
 		}
 	}
 	user := userOf(request.Identifiers)
 	for _, identifier := range request.Subscriptions {
-		a.note(user, "unsubscribed "+parse(identifier)["room"])
+		a.note(user, "unsubscribed "+subject(parse(identifier)))
 	}
 	a.note(user, "disconnect")
 	return answer{"status": success}
 }
 
-// channel is a RoomChannel for the length of one call.
+// channel is an instance of a channel class, for the length of one call.
 type channel struct {
 	app     *App
 	request Request
@@ -111,10 +122,7 @@ type channel struct {
 func (c channel) subscribe() answer {
 	switch c.params["room"] {
 	case "secret":
-		c.transmit(`"type":"reject_subscription"`)
-		c.stopAll()
-		c.answer["status"] = refused
-		return c.answer
+		return c.reject()
 	case "broken":
 		return answer{"error_msg": "broken room"}
 	}
@@ -157,6 +165,13 @@ func (c channel) perform(data map[string]string) answer {
 	case "boom":
 		return answer{"error_msg": "boom"}
 	}
+	return c.answer
+}
+
+func (c channel) reject() answer {
+	c.transmit(`"type":"reject_subscription"`)
+	c.stopAll()
+	c.answer["status"] = refused
 	return c.answer
 }
 
