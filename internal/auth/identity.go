@@ -9,8 +9,39 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 )
 
-// ErrTokenExpired marks a token that was good.
-var ErrTokenExpired = jwt.ErrTokenExpired
+// Login is how a connection has shown who it is.
+type Login uint8
+
+const (
+	Anonymous Login = iota
+	// ByApp means that the Rails app runs its connection check.
+	ByApp
+	ByToken
+)
+
+// DecideLogin says how a new Action Cable connection logs in and, for a token, as whom.
+func (p *Policy) DecideLogin(token string) (login Login, identifiers string, refusal *Refusal) {
+	switch {
+	case token != "" && len(p.JWTKeys) > 0:
+		identifiers, err := p.Identify(token)
+		if errors.Is(err, jwt.ErrTokenExpired) {
+			return Anonymous, "", &Refusal{Cause: causeExpiredToken}
+		} else if err != nil {
+			return Anonymous, "", &Refusal{Cause: causeBadToken}
+		}
+		return ByToken, identifiers, nil
+	case p.Auth.RequireJWT:
+		return Anonymous, "", &Refusal{Cause: causeNoToken}
+	case p.CallsRails():
+		return ByApp, "", nil
+	}
+	return Anonymous, "", nil
+}
+
+// Accepts reports whether a login is enough for these settings, which may be newer than the connection.
+func (p *Policy) Accepts(login Login) bool {
+	return login == ByToken || !p.Auth.RequireJWT && (login == ByApp || !p.CallsRails())
+}
 
 // Identify checks a JWT in AnyCable's format, and returns the connection's identifiers as JSON.
 func (p *Policy) Identify(token string) (identifiers string, err error) {

@@ -29,7 +29,7 @@ var _ = Describe("A JWT", func() {
 
 	It("is expired only if it is genuine", func() {
 		claims := jwt.MapClaims{"ext": `{"id":1}`, "exp": time.Now().Unix() - 1}
-		Expect(policy.Identify(sign(jwt.SigningMethodHS256, []byte("jwt-key"), claims))).Error().To(MatchError(auth.ErrTokenExpired))
+		Expect(policy.Identify(sign(jwt.SigningMethodHS256, []byte("jwt-key"), claims))).Error().To(MatchError(jwt.ErrTokenExpired))
 		Expect(policy.Identify(sign(jwt.SigningMethodHS256, []byte("forged"), claims))).Error().To(MatchError(jwt.ErrTokenSignatureInvalid))
 	})
 

@@ -14,7 +14,9 @@ func (p *Policy) AdmitsOrigin(response http.ResponseWriter, request *http.Reques
 		return true
 	}
 	metrics.Refusals.WithLabelValues("origin").Inc()
-	http.Error(response, "this Origin is not in auth.allowedOrigins", http.StatusForbidden)
+	refusal := Refusal{Cause: causeForeignOrigin, Name: request.Header.Get("Origin")}
+	refusal.Log()
+	http.Error(response, refusal.Cause, http.StatusForbidden)
 	return false
 }
 

@@ -15,17 +15,38 @@ import (
 // Policy is the settings, with their patterns compiled.
 type Policy struct {
 	*config.Settings
-	public, whisper, origins *regexp.Regexp
+	public, whisper, presence, origins *regexp.Regexp
+	rpcChannels                        map[string]bool
+	// replaced holds the policies that were in force before this one, the latest first.
+	replaced []*Policy
 }
+
+const rememberedPolicies = 16
 
 // NewPolicy compiles settings.
 func NewPolicy(settings *config.Settings) *Policy {
-	return &Policy{
+	p := &Policy{
 		Settings: settings,
 		public:   anyOf(settings.Auth.PublicChannels, channelPattern),
 		whisper:  anyOf(settings.Auth.WhisperChannels, channelPattern),
 		origins:  anyOf(settings.Auth.AllowedOrigins, originPattern),
+		presence: anyOf(settings.Auth.PresenceChannels, channelPattern),
 	}
+	if settings.CallsRails() {
+		p.rpcChannels = map[string]bool{}
+		for _, channel := range settings.Rails.RPCChannels {
+			p.rpcChannels[channel] = true
+		}
+	}
+	return p
+}
+
+// ReplacedBy compiles the settings that take over from p.
+func (p *Policy) ReplacedBy(settings *config.Settings) *Policy {
+	next, previous := NewPolicy(settings), *p
+	previous.replaced = nil
+	next.replaced = append([]*Policy{&previous}, p.replaced[:min(len(p.replaced), rememberedPolicies-1)]...)
+	return next
 }
 
 // anyOf returns nil, which matches nothing, for no patterns.
@@ -59,9 +80,6 @@ func IsInternal(channel string) bool {
 
 // IsPublic reports whether anyone may read a channel.
 func (p *Policy) IsPublic(channel string) bool { return matches(p.public, channel) }
-
-// AllowsWhispers reports whether a stream's subscribers may write to each other.
-func (p *Policy) AllowsWhispers(stream string) bool { return matches(p.whisper, stream) }
 
 // StreamChannel returns the channel that an Action Cable stream is stored under.
 func (p *Policy) StreamChannel(stream string) string {

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -35,6 +36,11 @@ func (p *Policy) Verify(signed string) (stream string, ok bool) {
 	ok = err == nil && json.Unmarshal(name, &stream) == nil
 	return stream, ok
 }
+
+var signedShape = regexp.MustCompile(`--[0-9a-f]{40,}$`)
+
+// looksSigned only helps to explain a refusal.
+func looksSigned(name string) bool { return signedShape.MatchString(name) }
 
 func digest(key config.Key, data string) string {
 	mac := hmac.New(sha256.New, key.Bytes)

@@ -1,6 +1,7 @@
 package cable
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tidewire/tidewire/internal/app"
+	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/hub"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/rpc"
@@ -37,7 +39,7 @@ func (s *subscription) callApp(ctx context.Context, command, data string) (*rpc.
 	return answer, err
 }
 
-func (s *subscription) subscribeInApp(cmd *command) {
+func (s *subscription) subscribeInApp(cmd *command, wanted auth.Identifier) {
 	c := s.session
 	if earlier := c.owed[s.identifier]; earlier != nil {
 		if earlier.unsubscribeInApp(); c.owed[s.identifier] != nil {
@@ -66,6 +68,9 @@ func (s *subscription) subscribeInApp(cmd *command) {
 		return
 	}
 	c.knownToApp = true
+	if wanted.Channel == auth.TurboChannel && len(answer.Streams) == 1 {
+		s.allowed = c.server.Policy().RoomsOf(answer.Streams[0])
+	}
 	c.keep(s)
 	s.changeStreams(answer, after, c.readHistory(cmd.History))
 	c.waits.end(s.identifier)
@@ -174,12 +179,13 @@ func (s *subscription) changeStreams(answer *rpc.Answer, after log.Cursor, asked
 	if stops(s.state.PresenceStream()) {
 		s.state.ForgetPresenceStream()
 	}
-	if s.state.PresenceStream() != s.presenceRoom.stream {
+	rooms := auth.Rooms{Whisper: cmp.Or(s.state.WhisperStream(), s.allowed.Whisper), Presence: cmp.Or(s.state.PresenceStream(), s.allowed.Presence)}
+	if rooms.Presence != s.presenceRoom.stream {
 		s.leave()
 	}
 	c.server.Hub.Do(func(t *hub.Turn) {
 		s.closeStreams(t, func(open *stream) bool { return stops(open.name) })
-		s.enterRooms(t, s.state.WhisperStream(), s.state.PresenceStream())
+		s.enterRooms(t, rooms)
 	})
 	c.relay(answer)
 

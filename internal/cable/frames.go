@@ -8,6 +8,7 @@ import (
 
 	"github.com/gobwas/ws"
 
+	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/hub"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/outbox"
@@ -43,17 +44,25 @@ func (id identity) message(fields string, value []byte) *outbox.Frame {
 	return websocket.Text(`{"identifier":`+string(id)+`,`+fields+`"message":`, value, closingBrace)
 }
 
-// form is the frame for one identifier. In the extended protocol it carries the stream and the cursor.
+// form is the frame for one identifier. In the extended protocol it carries the stream and a sealed cursor.
 type form struct {
 	identity
 	quotedStream string
+	channelHash  int64
+	sealer       *auth.Sealer
+}
+
+const sealLength = 12
+
+func (f form) seal(position int64) string {
+	return f.sealer.Seal(uint64(f.channelHash), position, sealLength)
 }
 
 func (f form) Encode(message *log.Message) *outbox.Frame {
 	if f.quotedStream == "" {
 		return f.message("", message.Payload)
 	}
-	return f.message(`"stream_id":`+f.quotedStream+`,"epoch":"`+message.Epoch.String()+
+	return f.message(`"stream_id":`+f.quotedStream+`,"epoch":"`+message.Epoch.String()+"-"+f.seal(message.Position)+
 		`","offset":`+strconv.FormatInt(message.Position, 10)+`,`, message.Payload)
 }
 

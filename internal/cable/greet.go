@@ -2,7 +2,6 @@ package cable
 
 import (
 	"encoding/json"
-	"errors"
 
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/hub"
@@ -11,27 +10,20 @@ import (
 )
 
 // greet finds out who has connected, from a token or else from the app, and welcomes or refuses them.
-func (c *session) greet(sid, token string, opened log.Cursor) {
-	policy := c.server.Policy()
-	var identifiers string
+func (c *session) greet(policy *auth.Policy, sid, token string, opened log.Cursor) {
+	login, identifiers, refusal := policy.DecideLogin(token)
 	var early []string
-	switch {
-	case token != "" && len(policy.JWTKeys) > 0:
-		var err error
-		if identifiers, err = policy.Identify(token); errors.Is(err, auth.ErrTokenExpired) {
+	switch c.login = login; {
+	case refusal != nil:
+		if refusal.Log(); refusal.Expired() {
 			c.conn.Close(tokenExpired)
-			return
-		} else if err != nil {
+		} else {
 			c.conn.Close(unauthorized)
-			return
 		}
-		if c.app != nil {
-			c.app.Identifiers = identifiers
-		}
-	case policy.Auth.RequireJWT:
-		c.conn.Close(unauthorized)
 		return
-	case c.app != nil:
+	case login == auth.ByToken && c.app != nil:
+		c.app.Identifiers = identifiers
+	case login == auth.ByApp:
 		answer, err := c.app.Connect(c.conn.Context())
 		if err != nil {
 			c.conn.Close(hub.Unavailable)

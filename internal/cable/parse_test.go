@@ -49,12 +49,13 @@ func FuzzIdentifier(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, identifier string) {
-		wanted, ok := readTarget(identifier)
-		name := wanted.permittedStream(policy)
-		if !ok || name == "" {
+		wanted, ok := readIdentifier(identifier)
+		grant, refusal := policy.DecideCable(wanted)
+		name := grant.Stream
+		if !ok || refusal != nil {
 			return
 		}
-		builtIn := wanted.Channel == pubsubChannel || wanted.Channel == turboChannel
+		builtIn := wanted.Channel == auth.PubSubChannel || wanted.Channel == auth.TurboChannel
 		if !builtIn || auth.IsInternal(name) || name != "signed" && !policy.IsPublic(name) {
 			t.Fatalf("%s opens %q", identifier, name)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/hub"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/metrics"
@@ -24,7 +25,9 @@ const (
 	whisperLifetime = time.Second
 
 	maxMemberBytes, maxInfoBytes = 255, 4096
-	presenceField                = `"type":"presence",`
+	// Every viewer is sent a join, so it counts once more for each bytesPerJoin of its info.
+	presencePerSecond, presenceBurst, bytesPerJoin = 5, 200, 256
+	presenceField                                  = `"type":"presence",`
 )
 
 var presenceError = []byte(`{"type":"error"}`)
@@ -39,8 +42,8 @@ func (s *subscription) address(of room) log.Address {
 	return log.RoomAddress(s.session.server.Policy().StreamChannel(of.stream))
 }
 
-// enterRooms moves the subscription to the rooms of these streams, or out of one for "".
-func (s *subscription) enterRooms(t *hub.Turn, whisperStream, presenceStream string) {
+// enterRooms moves the subscription to these rooms, and out of any other.
+func (s *subscription) enterRooms(t *hub.Turn, rooms auth.Rooms) {
 	enter := func(current *room, stream string, listen bool, handle func(*hub.Turn, log.Control)) {
 		if current.stream == stream {
 			return
@@ -50,9 +53,9 @@ func (s *subscription) enterRooms(t *hub.Turn, whisperStream, presenceStream str
 			current.listener = t.Listen(s.session.conn, s.address(*current), handle)
 		}
 	}
-	enter(&s.whisperRoom, whisperStream, true, s.hearWhisper)
+	enter(&s.whisperRoom, rooms.Whisper, true, s.hearWhisper)
 	// The stock client would take a presence event for a message.
-	enter(&s.presenceRoom, presenceStream, s.session.extended, s.hearPresence)
+	enter(&s.presenceRoom, rooms.Presence, s.session.extended, s.hearPresence)
 }
 
 // A whisper's body is its sender's address and then its data.
@@ -106,12 +109,28 @@ func (s *subscription) joinAs(raw json.RawMessage) {
 	if json.Unmarshal(raw, &member) != nil || member.ID == nil {
 		return
 	}
+	if !s.mayUsePresence(1 + len(member.Info)/bytesPerJoin) {
+		return
+	}
 	var number json.Number
 	if id := asText(member.ID); id != "" || json.Unmarshal(member.ID, &number) != nil {
 		s.join(id, member.Info)
 	} else {
 		s.join(number.String(), member.Info)
 	}
+}
+
+// mayUsePresence charges the connection for a command of its own, or answers it with an error.
+func (s *subscription) mayUsePresence(cost int) bool {
+	c := s.session
+	if s.presenceRoom.stream != "" && c.presence == nil {
+		c.presence = rate.NewLimiter(presencePerSecond, presenceBurst)
+	}
+	allowed := s.presenceRoom.stream != "" && c.presence.AllowN(time.Now(), cost)
+	if !allowed {
+		s.refusePresence()
+	}
+	return allowed
 }
 
 func (s *subscription) join(member string, info []byte) {
@@ -121,8 +140,7 @@ func (s *subscription) join(member string, info []byte) {
 	if s.presenceRoom.stream == "" || member == "" || s.member != "" && member != s.member ||
 		len(member) > maxMemberBytes || strings.Contains(member, "\x00") ||
 		len(info) > maxInfoBytes || info != nil && log.Inspect(info) != "" {
-		metrics.Refusals.WithLabelValues("presence").Inc()
-		s.presenceFailed()
+		s.refusePresence()
 		return
 	}
 	if s.seat != nil && s.seat.Member() == member {
@@ -142,8 +160,7 @@ func (s *subscription) leave() {
 // listMembers holds events back meanwhile: the client would ignore one that overtook the list and was newer.
 func (s *subscription) listMembers() {
 	c := s.session
-	if s.presenceRoom.stream == "" {
-		s.presenceFailed()
+	if !s.mayUsePresence(1) {
 		return
 	}
 	c.server.Hub.Do(func(*hub.Turn) { s.heldBack = []*outbox.Frame{} })
@@ -160,7 +177,8 @@ func (s *subscription) listMembers() {
 	})
 }
 
-func (s *subscription) presenceFailed() {
+func (s *subscription) refusePresence() {
+	metrics.Refusals.WithLabelValues("presence").Inc()
 	if s.session.extended {
 		s.session.conn.Send(s.identity.message(presenceField, presenceError))
 	}

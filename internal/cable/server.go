@@ -113,7 +113,7 @@ func (s *Server) open(socket *net.TCPConn, early []byte, accepted *outbox.Frame,
 		commands: *newCommandLimiter(policy.Limits),
 	}
 	c.guest.Owner = c
-	if policy.Rails != nil && policy.Rails.RPCURL != "" {
+	if policy.CallsRails() {
 		c.app = rpc.NewSession(s.App, func() *config.Settings { return s.Policy().Settings }, policy.Rails.RPCURL, sid, request)
 	}
 	var opened log.Cursor
@@ -124,9 +124,9 @@ func (s *Server) open(socket *net.TCPConn, early []byte, accepted *outbox.Frame,
 
 	token := cmp.Or(request.Header.Get("X-Jid"), offered.token, query.Get("jid"))
 	if c.app == nil {
-		c.greet(sid, token, opened)
+		c.greet(policy, sid, token, opened)
 	} else {
-		greeting := job{run: func() { growStack(); c.greet(sid, token, opened) }}
+		greeting := job{run: func() { growStack(); c.greet(policy, sid, token, opened) }}
 		c.queue(greeting)
 		go c.work(greeting)
 	}

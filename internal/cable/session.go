@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/hub"
 	"github.com/tidewire/tidewire/internal/lobby"
 	"github.com/tidewire/tidewire/internal/rpc"
@@ -44,12 +45,14 @@ type session struct {
 
 	// These belong to the jobs.
 	app        *rpc.Session
+	login      auth.Login
 	knownToApp bool
 	// owed are subscriptions that have ended, but that the app may still count as open.
 	owed          map[string]*subscription
 	endedAt       time.Time
 	subscriptions map[string]*subscription
-	whispers      *rate.Limiter
+	// whispers and presence are made when first needed.
+	whispers, presence *rate.Limiter
 
 	mu sync.Mutex
 	// jobs[0] is running.

@@ -1,6 +1,7 @@
 package cable
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"net/url"
@@ -53,7 +54,7 @@ func (v *verdict) done(t *hub.Turn, conn *hub.Conn) {
 
 // openStreams starts the named streams after a cursor or, given history, from where that says.
 func (s *subscription) openStreams(t *hub.Turn, names []string, after log.Cursor, asked *history) {
-	c := s.session
+	c, policy := s.session, s.session.server.Policy()
 	var answer *verdict
 	if asked != nil {
 		answer = &verdict{identity: s.identity, waiting: 1}
@@ -64,15 +65,18 @@ func (s *subscription) openStreams(t *hub.Turn, names []string, after log.Cursor
 			continue
 		}
 		opened, wire := &stream{name: name, conn: c.conn, verdict: answer}, form{identity: s.identity}
+		channel := policy.StreamChannel(name)
 		if c.extended {
-			wire.quotedStream = quote(name)
+			wire.quotedStream, wire.channelHash, wire.sealer = quote(name), log.ChannelHash(channel), c.server.Hub.Sealer()
 		}
 		if answer != nil {
 			answer.waiting++
 		}
-		opened.subscription = t.Subscribe(c.conn, hub.Request{
-			Channel: c.server.Policy().StreamChannel(name), Form: wire, Receiver: opened, After: after, History: asked.start(name),
-		})
+		request := hub.Request{Channel: channel, Form: wire, Receiver: opened, After: after}
+		if from := asked.start(name); from != nil {
+			request.History = &hub.History{Start: from.Start, Reach: policy.HistoryReach(from.seal, wire.seal(from.Cursor.Position))}
+		}
+		opened.subscription = t.Subscribe(c.conn, request)
 		s.streams = append(s.streams, opened)
 	}
 }
@@ -100,19 +104,22 @@ func (s *subscription) rewind(cmd *command) {
 
 // history is what a client of the extended protocol says it has.
 type history struct {
-	cursors map[string]log.Cursor
+	cursors map[string]*start
 	// others is the start for streams on which it has received nothing, or nil.
-	others *log.Start
+	others *start
 }
 
-func (h *history) start(stream string) *log.Start {
+// start is a time, or a cursor with the seal that came with it.
+type start struct {
+	log.Start
+	seal string
+}
+
+func (h *history) start(stream string) *start {
 	if h == nil {
 		return nil
 	}
-	if cursor, known := h.cursors[stream]; known {
-		return &log.Start{Cursor: cursor}
-	}
-	return h.others
+	return cmp.Or(h.cursors[stream], h.others)
 }
 
 // readHistory returns nil if none is asked for. What it cannot read becomes a cursor that the log refuses.
@@ -129,14 +136,15 @@ func (c *session) readHistory(raw json.RawMessage) *history {
 		} `json:"streams"`
 	}
 	if json.Unmarshal(raw, &wire) != nil {
-		return &history{others: &log.Start{}}
+		return &history{others: &start{}}
 	}
-	asked := &history{cursors: map[string]log.Cursor{}}
+	asked := &history{cursors: map[string]*start{}}
 	for name, position := range wire.Streams {
-		asked.cursors[name] = log.Cursor{Epoch: log.ParseEpoch(position.Epoch), Position: position.Offset}
+		epoch, seal, _ := strings.Cut(position.Epoch, "-")
+		asked.cursors[name] = &start{log.Start{Cursor: log.Cursor{Epoch: log.ParseEpoch(epoch), Position: position.Offset}}, seal}
 	}
 	if seconds, err := strconv.ParseFloat(strings.Trim(string(wire.Since), `"`), 64); err == nil && seconds > 0 {
-		asked.others = c.lineage.since(time.Unix(int64(min(seconds, 1<<36)), 0))
+		asked.others = &start{Start: c.lineage.since(time.Unix(int64(min(seconds, 1<<36)), 0))}
 	}
 	return asked
 }
@@ -163,13 +171,13 @@ func newSID(query url.Values) (string, lineage) {
 
 // since turns the client's clock at its last ping into a start. On a stream where it has received
 // nothing, starting a little early cannot repeat a message, while starting late would lose one.
-func (l lineage) since(since time.Time) *log.Start {
+func (l lineage) since(since time.Time) log.Start {
 	if l.reconnected && time.Until(since) > sinceMargin {
 		// Its clock is so fast that what it missed cannot be known.
-		return &log.Start{}
+		return log.Start{}
 	}
 	if firstSeen := l.firstSeen + 1; since.Unix() > firstSeen && l.reconnected {
 		since = time.Unix(max(firstSeen, since.Add(-sinceMargin).Unix()), 0)
 	}
-	return &log.Start{Since: since}
+	return log.Start{Since: since}
 }

@@ -4,21 +4,17 @@ import (
 	"encoding/json"
 	"slices"
 
+	strictjson "sigs.k8s.io/json"
+
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/hub"
-	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/outbox"
 	"github.com/tidewire/tidewire/internal/presence"
 	"github.com/tidewire/tidewire/internal/rpc"
 )
 
-const (
-	turboChannel  = "Turbo::StreamsChannel"
-	pubsubChannel = "$pubsub"
-
-	maxIdentifierBytes = 4096
-)
+const maxIdentifierBytes = 4096
 
 // subscription is one identifier on one connection. It belongs to the session's jobs.
 type subscription struct {
@@ -34,27 +30,32 @@ type subscription struct {
 	// member is who the app seated, and so the only one that the client may join as.
 	member string
 
+	// allowed are the rooms that the settings open to a Turbo stream of the app's.
+	allowed                   auth.Rooms
 	whisperRoom, presenceRoom room
 	seat                      *presence.Seat
 	// heldBack is not nil while the room is being listed. It belongs to the turn.
 	heldBack []*outbox.Frame
 }
 
-// target is what the relay reads of an identifier.
-type target struct {
-	Channel string `json:"channel"`
-	Signed  string `json:"signed_stream_name"`
-	Plain   string `json:"stream_name"`
-}
-
-func readTarget(identifier string) (wanted target, ok bool) {
+// readIdentifier must find the channel that Ruby will. So keys match with their case, and none may come twice.
+func readIdentifier(identifier string) (wanted auth.Identifier, ok bool) {
 	// A field that is not text stays empty, and so do all if the JSON is broken.
-	_ = json.Unmarshal([]byte(identifier), &wanted)
+	var fields struct {
+		Channel json.RawMessage `json:"channel"`
+		Signed  json.RawMessage `json:"signed_stream_name"`
+		Plain   json.RawMessage `json:"stream_name"`
+	}
+	repeated, _ := strictjson.UnmarshalStrict([]byte(identifier), &fields, strictjson.DisallowDuplicateFields)
+	if len(repeated) > 0 {
+		return auth.Identifier{}, true
+	}
+	wanted = auth.Identifier{Channel: asText(fields.Channel), Signed: asText(fields.Signed), Plain: asText(fields.Plain)}
 	return wanted, wanted.Channel != ""
 }
 
 func (c *session) subscribe(cmd *command) {
-	wanted, ok := readTarget(cmd.Identifier)
+	wanted, ok := readIdentifier(cmd.Identifier)
 	if !ok {
 		c.waits.end(cmd.Identifier)
 		return
@@ -75,27 +76,26 @@ func (c *session) subscribe(cmd *command) {
 		return
 	}
 
-	// With no key here, Turbo's own channel can still check the signature in the app.
-	s.ofApp = c.app != nil && wanted.Channel != pubsubChannel && (wanted.Channel != turboChannel || len(policy.StreamKeys) == 0)
-	var name string
-	if !s.ofApp {
-		if name = wanted.permittedStream(policy); name == "" {
-			s.reject("unauthorized")
-			return
-		}
+	grant, refusal := policy.DecideCable(wanted)
+	s.ofApp = grant.Stream == ""
+	if !policy.Accepts(c.login) || policy.CallsRails() && c.app == nil {
+		// The settings have changed since this connection logged in, so it must do that again.
+		c.conn.Close(hub.Unavailable)
+		return
+	}
+	if refusal != nil {
+		refusal.Log()
+		s.reject("unauthorized")
+		return
 	}
 	if c.server.Hub.Sync(c.conn.Context(), cmd.received) != nil {
 		return
 	}
 	if s.ofApp {
-		s.subscribeInApp(cmd)
+		s.subscribeInApp(cmd, wanted)
 		return
 	}
 
-	var whisperStream string
-	if policy.AllowsWhispers(name) {
-		whisperStream = name
-	}
 	c.keep(s)
 	c.server.Hub.Do(func(t *hub.Turn) {
 		after, confirmed := c.waits.claim(s.identifier, t.Cursor())
@@ -103,24 +103,10 @@ func (c *session) subscribe(cmd *command) {
 			t.Send(c.conn, s.identity.confirmation())
 		}
 		c.waits.end(s.identifier)
-		s.openStreams(t, []string{name}, after, c.readHistory(cmd.History))
-		s.enterRooms(t, whisperStream, name)
+		s.openStreams(t, []string{grant.Stream}, after, c.readHistory(cmd.History))
+		s.enterRooms(t, policy.RoomsOf(grant.Stream))
 	})
 	s.joinAs(cmd.Presence)
-}
-
-// permittedStream returns the stream that a built-in channel may read, or "".
-func (t target) permittedStream(policy *auth.Policy) (name string) {
-	switch {
-	case t.Signed != "" && (t.Channel == turboChannel || t.Channel == pubsubChannel):
-		name, _ = policy.Verify(t.Signed)
-	case t.Channel == pubsubChannel && policy.IsPublic(t.Plain):
-		name = t.Plain
-	}
-	if log.ValidateChannel(name) != nil || auth.IsInternal(name) {
-		return ""
-	}
-	return name
 }
 
 // asText returns a JSON string's value, and "" for anything else.
@@ -165,7 +151,7 @@ func (s *subscription) unsubscribe() {
 	c.forget(s)
 	c.server.Hub.Do(func(t *hub.Turn) {
 		s.closeStreams(t, func(*stream) bool { return true })
-		s.enterRooms(t, "", "")
+		s.enterRooms(t, auth.Rooms{})
 	})
 	s.leave()
 	if s.ofApp {

@@ -21,7 +21,7 @@ func (e *examination) checkConfig(path string) (found string, err error) {
 		return "", err
 	}
 	s := e.settings
-	if len(s.StreamKeys) == 0 && len(s.Auth.PublicChannels) == 0 && s.Auth.Webhook == nil && (s.Rails == nil || s.Rails.RPCURL == "") {
+	if len(s.StreamKeys) == 0 && len(s.Auth.PublicChannels) == 0 && s.Auth.Webhook == nil && !s.CallsRails() {
 		return "", warnf("no client could subscribe: set %s, auth.publicChannels, auth.webhook.url or rails.rpcURL", config.StreamKeyVar)
 	}
 	if s.Auth.RequireJWT && len(s.JWTKeys) == 0 {

@@ -47,14 +47,14 @@ func (a *archive) forget() {
 	a.located = map[log.Start]log.Cursor{}
 }
 
-// locate returns the position that a replay starts after.
-func (a *archive) locate(ctx context.Context, start log.Start) (int64, error) {
+// locate returns the cursor that a replay starts after.
+func (a *archive) locate(ctx context.Context, start log.Start) (log.Cursor, error) {
 	a.mu.Lock()
 	answers := a.located
 	cursor, known := answers[start]
 	a.mu.Unlock()
 	if known {
-		return cursor.Position, nil
+		return cursor, nil
 	}
 	asked := time.Now()
 	err := persist(ctx, func() (err error) {
@@ -69,7 +69,7 @@ func (a *archive) locate(ctx context.Context, start log.Start) (int64, error) {
 	if err == nil && start.Since.Before(asked) && len(answers) < maxLocated {
 		answers[start] = cursor
 	}
-	return cursor.Position, err
+	return cursor, err
 }
 
 // read runs a query, and what uses its result, in one of a few slots; that bounds the memory of pages too.

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/status"
@@ -161,6 +162,11 @@ func (h *Hub) startAtHead(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	key, err := h.poller.log.CursorKey(ctx)
+	if err != nil {
+		return err
+	}
+	h.sealer.Store(auth.NewSealer(key))
 	if h.own.Position > 0 {
 		slog.Warn("the log no longer has this relay's position, so its clients must reconnect: "+
 			"the database failed over or was restored, the messages table was replaced, or the relay fell behind retention",

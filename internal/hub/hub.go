@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/outbox"
@@ -26,6 +27,7 @@ type Hub struct {
 
 	// closedAt is when a drain stops admitting.
 	closedAt atomic.Pointer[time.Time]
+	sealer   atomic.Pointer[auth.Sealer]
 
 	mu sync.Mutex
 	// own is the last entry followed, and anchor the last one whose cursor clients may keep.
@@ -120,6 +122,9 @@ func (h *Hub) Cursor() log.Cursor {
 	defer h.mu.Unlock()
 	return h.anchor
 }
+
+// Sealer seals the cursors of this log. It is there before the first connection is.
+func (h *Hub) Sealer() *auth.Sealer { return h.sealer.Load() }
 
 // Report fills in what the hub knows.
 func (h *Hub) Report() status.Report {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/pause"
@@ -15,6 +16,7 @@ import (
 // The outcomes of a request for history.
 const (
 	resumed  = "resumed"
+	withheld = "withheld"
 	notInLog = "not_in_log"
 	tooLong  = "too_long"
 )
@@ -54,9 +56,9 @@ func (t *Turn) endReplay(subscription *Subscription) {
 
 func (r *replay) run(ctx context.Context) {
 	if r.History != nil {
-		switch err := r.sendHistory(ctx); {
+		switch outcome, err := r.sendHistory(ctx); {
 		case err == nil:
-			metrics.Resumes.WithLabelValues(resumed).Inc()
+			metrics.Resumes.WithLabelValues(outcome).Inc()
 			return
 		case errors.Is(err, errTooLong):
 			metrics.Resumes.WithLabelValues(tooLong).Inc()
@@ -75,21 +77,62 @@ func (r *replay) run(ctx context.Context) {
 	}
 }
 
-func (r *replay) sendHistory(ctx context.Context) error {
-	start, err := r.hub.archive.locate(ctx, *r.History)
+func (r *replay) sendHistory(ctx context.Context) (outcome string, err error) {
+	start, outcome, err := r.findStart(ctx)
 	if err != nil {
-		return err
+		return "", err
 	}
-	r.position = min(start, r.After.Position)
+	r.position = min(start.Position, r.After.Position)
 	limit := r.hub.settings().Limits.ReplayMessages
 	count, err := r.gather(ctx, limit)
 	if err != nil {
-		return err
+		return "", err
 	}
 	if count > limit {
-		return errTooLong
+		return "", errTooLong
 	}
-	return r.catchUp(ctx)
+	// The client is told first: once it has a later message, its cursor would hide the gap.
+	if outcome != resumed {
+		r.inTurn(ctx, func(t *Turn) { r.Receiver.HistoryLost(t, start) })
+	}
+	return outcome, r.catchUp(ctx)
+}
+
+// findStart returns where the client asked to start or, if that is beyond its reach, where its reach ends.
+func (r *replay) findStart(ctx context.Context) (start log.Cursor, outcome string, err error) {
+	// Rounding lets a crowd share the look-up.
+	earliest := time.Now().Add(-r.History.Reach).Round(100 * time.Millisecond)
+	start, err = r.hub.archive.locate(ctx, r.History.Start)
+	if r.History.Reach == auth.Unlimited || r.History.Reach > 0 && r.History.Since.After(earliest) || err != nil && r.History.Since.IsZero() {
+		return start, resumed, err
+	}
+	limit := r.After
+	if r.History.Reach > 0 {
+		found, lookUp := r.hub.archive.locate(ctx, log.Start{Since: earliest})
+		if errors.Is(lookUp, log.ErrNotInLog) {
+			// The log holds nothing that old.
+			return start, resumed, err
+		} else if lookUp != nil {
+			return start, "", lookUp
+		} else if found.Position < limit.Position {
+			limit = found
+		}
+	}
+	if err != nil {
+		return limit, notInLog, nil
+	}
+	if start.Position >= limit.Position {
+		return start, resumed, nil
+	}
+	var skipped log.Size
+	err = r.hub.archive.read(ctx, func(ctx context.Context) (err error) {
+		skipped, err = r.hub.archive.log.Measure(ctx, r.hub.Cursor(), log.Span{ChannelHash: r.hash, After: start.Position, Upto: limit.Position}, 1)
+		return err
+	})
+	if skipped.Messages > 0 {
+		return limit, withheld, err
+	}
+	return limit, resumed, err
 }
 
 // inTurn runs work unless the subscription has ended.

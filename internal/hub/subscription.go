@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/metrics"
@@ -33,9 +34,16 @@ type Request struct {
 	// After is a cursor that this hub gave. Every later message is delivered, or the connection closed.
 	After log.Cursor
 	// History, from the client, asks for earlier messages too.
-	History *log.Start
+	History *History
 	// Silent says that the receiver sends the client nothing, so that it never waits for room.
 	Silent bool
+}
+
+// History is a client's request for earlier messages.
+type History struct {
+	log.Start
+	// Reach is how old a message may be at most. If that withholds one, the receiver is told that history is lost.
+	Reach time.Duration
 }
 
 // Subscription is one connection's interest in one channel.
@@ -88,7 +96,7 @@ func (t *Turn) Subscribe(conn *Conn, request Request) *Subscription {
 	switch {
 	case request.History == nil && request.After == h.anchor:
 		t.goLive(subscription, request.Form)
-	case request.History != nil && *request.History == log.Start{Cursor: h.anchor}:
+	case request.History != nil && request.History.Start == log.Start{Cursor: h.anchor}:
 		metrics.Resumes.WithLabelValues(resumed).Inc()
 		t.goLive(subscription, request.Form)
 	default:

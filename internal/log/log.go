@@ -68,6 +68,12 @@ func (l *Log) Head(ctx context.Context) (head, anchor Cursor, err error) {
 	return head, anchor, err
 }
 
+// CursorKey returns the random key that all relays of this installation share.
+func (l *Log) CursorKey(ctx context.Context) (key [16]byte, err error) {
+	err = l.db.Transact(ctx, l.sql(`select cursor_key from tidewire.installation`), nil, &key)
+	return key, err
+}
+
 func collect[T any](ctx context.Context, l *Log, statement string, args []any, scan pgx.RowToFunc[T]) (found []T, err error) {
 	err = l.db.Query(ctx, l.sql(statement), args, func(rows pgx.Rows) (err error) {
 		found, err = pgx.CollectRows(rows, scan)

@@ -11,7 +11,7 @@ func init() {
 		"unauthorized", "token_expired", "remote", "remote_final", "app", "protocol_error", "over_limit")
 	startAtZero(Refusals, "server_restart", "unavailable", "overloaded", "origin", "unauthorized", "subscription_limit",
 		"bad_request", "broadcast", "whisper", "presence")
-	startAtZero(Resumes, "resumed", "not_in_log", "too_long")
+	startAtZero(Resumes, "resumed", "withheld", "not_in_log", "too_long")
 	startAtZero(Undeliverable, "not_json", "not_utf8", "encrypted", "too_large", "deleted")
 	for _, call := range []string{"connect", "command", "disconnect", "webhook"} {
 		startAtZero(AppCalls.MustCurryWith(prometheus.Labels{"call": call}), "answered", "failed", "abandoned")

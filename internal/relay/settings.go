@@ -94,7 +94,7 @@ func (l *liveSettings) reload(ctx context.Context) error {
 		}
 	}
 	if !reflect.DeepEqual(next, current) {
-		l.policy.Store(auth.NewPolicy(next))
+		l.policy.Store(l.policy.Load().ReplacedBy(next))
 		slog.Info("settings changed", "digest", next.Digest)
 	}
 	return err

@@ -145,7 +145,7 @@ func (s *Session) Disconnect(ctx context.Context, channels map[string]State) err
 func (s *Session) call(ctx context.Context, method string, request any) (*Answer, error) {
 	settings := s.settings()
 	// A session outlives a change of address, and the removal of one.
-	if settings.Rails != nil && settings.Rails.RPCURL != "" {
+	if settings.CallsRails() {
 		s.url = settings.Rails.RPCURL
 	}
 	address, err := url.JoinPath(s.url, method)

@@ -71,8 +71,9 @@ func migrate(ctx context.Context, tx pgx.Tx, settings config.Config) (int, error
 		start = `select from ` + schema + `.advance('1s', 1)`
 	}
 	batch := &pgx.Batch{}
-	batch.Queue(`delete from ` + schema + `.installation`)
-	batch.Queue(`insert into `+schema+`.installation values ($1, $2, $3)`, Version, messages.schema, messages.name)
+	batch.Queue(`
+		with updated as (update `+schema+`.installation set (version, messages_schema, messages_table) = ($1, $2, $3) returning 1)
+		insert into `+schema+`.installation select $1, $2, $3 where not exists (table updated)`, Version, messages.schema, messages.name)
 	batch.Queue(start)
 	return Version, tx.SendBatch(ctx, batch).Close()
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // Version is the number of the last migration.
-const Version = 1
+const Version = 2
 
 const oldestPostgreSQL = 14
 

@@ -6,8 +6,6 @@ import (
 	"net/http"
 
 	"github.com/tidewire/tidewire/internal/app"
-	"github.com/tidewire/tidewire/internal/auth"
-	"github.com/tidewire/tidewire/internal/log"
 )
 
 // denial is a final no, as opposed to a failure to find out.
@@ -20,24 +18,18 @@ const errClosed denial = "this channel is not open to you"
 // authorize decides on a subscribe, with the headers of its request. public says that anyone would have been let in.
 func (s *Server) authorize(ctx context.Context, post posted, from http.Header) (granted grant, public bool, err error) {
 	policy := s.policy()
+	decided, refusal := policy.DecideTransmit(post.Channel)
 	granted = grant{Name: post.Channel}
-	if channel, signed := policy.Verify(post.Channel); signed {
-		granted.Signed = channel
-	}
-	switch invalid := log.ValidateChannel(granted.channel()); {
-	case invalid != nil:
-		err = denial(invalid.Error())
-	case auth.IsInternal(granted.channel()):
-		err = errClosed
-	case granted.Signed != "":
-	case policy.IsPublic(post.Channel):
-		public = true
-	case policy.Auth.Webhook == nil:
-		err = errClosed
-	default:
+	switch {
+	case refusal != nil:
+		refusal.Log()
+		err = denial(string(errClosed) + ": " + refusal.Cause)
+	case decided.Stream == "":
 		err = s.askApp(ctx, policy.Auth.Webhook.URL, post, from)
+	case !decided.Public:
+		granted.Signed = decided.Stream
 	}
-	return granted, public, err
+	return granted, decided.Public, err
 }
 
 func (s *Server) askApp(ctx context.Context, url string, post posted, from http.Header) error {

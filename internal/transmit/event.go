@@ -72,20 +72,24 @@ func (s *stream) send(t *hub.Turn, event *outbox.Frame, lead *channel) {
 }
 
 func (s *stream) makeSuffix(t *hub.Turn, lead *channel) *outbox.Frame {
-	var first []byte
-	others := map[log.Cursor][]byte{}
+	var first []tag
+	now, others := place{t.Cursor(), true}, map[place][]tag{}
 	for _, c := range s.channels {
 		switch {
 		case c == lead || c.inStep && lead == nil:
-			first = append(first, c.tag...)
+			first = append(first, c.tag)
 		case c.inStep:
-			others[t.Cursor()] = append(others[t.Cursor()], c.tag...)
+			others[now] = append(others[now], c.tag)
 		default:
-			others[c.cursor] = append(others[c.cursor], c.tag...)
+			others[c.at] = append(others[c.at], c.tag)
 		}
 	}
-	for awaited, cursor := range s.awaited {
-		others[cursor] = append(others[cursor], awaited...)
+	for awaited, at := range s.awaited {
+		others[at] = append(others[at], awaited)
 	}
-	return &outbox.Frame{Head: append(idSuffix(first, others, s.asOf, s.prompts), "\n\n"...)}
+	reached := now.Position
+	if lead != nil {
+		reached = lead.at.Position
+	}
+	return &outbox.Frame{Head: append(idSuffix(s.server.hub.Sealer(), first, reached, others, s.asOf, s.prompts), "\n\n"...)}
 }

@@ -45,7 +45,7 @@ func (s *Server) open(response http.ResponseWriter, request *http.Request) {
 	greeting.WriteString("\r\n:ok\n\n" + retry(time.Second, 3*time.Second))
 
 	address, opened := log.ConnectionAddress(uid), &stream{server: s, asOf: received}
-	id, resumes := parseEventID(lastID)
+	id, resumes := parseEventID(lastID, s.policy(), s.hub.Sealer())
 	s.hub.Do(func(t *hub.Turn) {
 		opened.conn = t.Connect(socket.(*net.TCPConn), address, opened)
 		t.Listen(opened.conn, address, opened.obey)
@@ -85,7 +85,7 @@ func (s *Server) shed(response http.ResponseWriter, lastID string) {
 	// The client takes this for an open stream and subscribes; with an id, those subscribes can be recalled.
 	if lastID == "" {
 		ping := pingForm.Encode(&log.Message{Cursor: s.hub.Cursor(), Payload: emptyObject})
-		_, _ = fmt.Fprintf(response, "%s%s%s%s\n\n", ping.Head, ping.Body, ping.Tail, idSuffix(nil, nil, time.Now(), 0))
+		_, _ = fmt.Fprintf(response, "%s%s%s%s\n\n", ping.Head, ping.Body, ping.Tail, idSuffix(nil, nil, 0, nil, time.Now(), 0))
 	}
 }
 

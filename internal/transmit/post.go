@@ -85,11 +85,18 @@ func (s *Server) subscribe(response http.ResponseWriter, request *http.Request) 
 }
 
 func (s *Server) unsubscribe(response http.ResponseWriter, request *http.Request) {
-	if post, ok := readPost(response, request); ok {
-		ctx, cancel := context.WithTimeout(request.Context(), postTimeout)
-		defer cancel()
-		answer(response, s.commit(ctx, time.Now(), s.lanes.unsubscribes, unsubscribeEntry(log.ConnectionAddress(post.UID), post.Channel)))
+	post, ok := readPost(response, request)
+	if !ok {
+		return
 	}
+	if !s.policy().MayHaveAdmitted(post.Channel) {
+		// There is nothing to undo, so nothing is written.
+		answer(response, nil)
+		return
+	}
+	ctx, cancel := context.WithTimeout(request.Context(), postTimeout)
+	defer cancel()
+	answer(response, s.commit(ctx, time.Now(), s.lanes.unsubscribes, unsubscribeEntry(log.ConnectionAddress(post.UID), post.Channel)))
 }
 
 func answer(response http.ResponseWriter, err error) {

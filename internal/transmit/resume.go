@@ -20,7 +20,7 @@ const (
 // its channels afterwards, each in a POST that is authorized afresh and may go astray.
 type resumption struct {
 	// awaited holds the channels that the client had, and has not asked for again yet.
-	awaited map[tag]log.Cursor
+	awaited map[tag]place
 	since   time.Time
 	prompts int
 	// doubtful says that the client may have had more channels than the id and the log still show.
@@ -34,7 +34,7 @@ type resumption struct {
 func (s *stream) startResuming(id eventID) {
 	memory := min(log.ControlRetention, s.server.policy().Tuning.Retention.Duration)
 	s.resumption = resumption{
-		awaited: id.cursors, since: time.Now(), prompts: min(id.prompts, maxPrompts),
+		awaited: id.places, since: time.Now(), prompts: min(id.prompts, maxPrompts),
 		doubtful: time.Since(id.asOf) > memory, recalling: true,
 	}
 }
@@ -81,19 +81,19 @@ func (r *resumption) await(missed change) {
 		delete(r.awaited, missed.tag)
 	case known || len(r.awaited) >= maxChannels:
 	case r.doubtful:
-		r.awaited[missed.tag] = nowhere
+		r.awaited[missed.tag] = place{}
 	default:
-		r.awaited[missed.tag] = missed.at
+		r.awaited[missed.tag] = place{missed.at, true}
 	}
 }
 
 // claim returns how far the client has a channel that it asks for, if it may have had it before.
-func (r *resumption) claim(wanted tag) (cursor log.Cursor, had bool) {
-	cursor, had = r.awaited[wanted]
+func (r *resumption) claim(wanted tag) (at place, had bool) {
+	at, had = r.awaited[wanted]
 	if delete(r.awaited, wanted); len(r.awaited) == 0 {
 		r.awaited, r.prompts = nil, 0
 	}
-	return cursor, had || r.doubtful
+	return at, had || r.doubtful
 }
 
 // chase deals with channels that are overdue. Either the POST was lost, or it was denied, or the

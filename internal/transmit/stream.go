@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/hub"
 	"github.com/tidewire/tidewire/internal/log"
 	"github.com/tidewire/tidewire/internal/metrics"
@@ -37,7 +38,7 @@ type channel struct {
 	subscription *hub.Subscription
 	// A channel that is in step has been sent all up to the hub's cursor; any other, up to its own.
 	inStep bool
-	cursor log.Cursor
+	at     place
 	// twin says that the stream has the channel under a second name too. Each message is then two
 	// events, and a cut may fall between them, so neither name is ever in step.
 	twin bool
@@ -57,7 +58,7 @@ func (s *stream) Ping(t *hub.Turn) {
 		s.asOf, s.suffix = time.Now().Add(-s.server.hub.Lag()), nil
 		for _, c := range s.channels {
 			if c.twin && c.subscription.Live() {
-				c.cursor = t.Cursor()
+				c.moveTo(t.Cursor())
 			}
 		}
 	}
@@ -87,7 +88,7 @@ func (s *stream) subscribe(t *hub.Turn, wanted change) {
 	if s.find(wanted.tag) >= 0 {
 		return
 	}
-	c := &channel{grant: wanted.granted, stream: s, tag: wanted.tag, cursor: t.Cursor()}
+	c := &channel{grant: wanted.granted, stream: s, tag: wanted.tag, at: place{t.Cursor(), true}}
 	from, had := s.claim(c.tag)
 	s.suffix = nil
 	if len(s.channels) >= s.server.policy().Limits.Subscriptions || len(s.channels)+len(s.awaited) >= maxChannels {
@@ -100,10 +101,13 @@ func (s *stream) subscribe(t *hub.Turn, wanted change) {
 	request := hub.Request{Channel: c.channel(), Form: formFor(c.Name), Receiver: c, After: t.Cursor()}
 	switch {
 	case !had:
-	case from == nowhere:
+	case from.Cursor == nowhere:
 		s.reportGap(t, &c.Name, historyLost)
 	default:
-		c.cursor, request.History = from, &log.Start{Cursor: from}
+		c.at, request.History = from, &hub.History{Start: log.Start{Cursor: from.Cursor}, Reach: auth.Unlimited}
+		if !from.proven {
+			request.History.Reach = s.server.policy().Auth.HistoryWindow.Duration
+		}
 	}
 	c.subscription = t.Subscribe(s.conn, request)
 }
@@ -114,7 +118,8 @@ func (s *stream) add(t *hub.Turn, c *channel) {
 			continue
 		}
 		if c.twin, other.twin = true, true; other.inStep {
-			other.inStep, other.cursor = false, t.Cursor()
+			other.inStep = false
+			other.moveTo(t.Cursor())
 		}
 	}
 	s.channels = append(s.channels, c)
@@ -130,25 +135,30 @@ func (s *stream) unsubscribe(t *hub.Turn, unwanted tag) {
 	s.mark(t)
 }
 
+func (c *channel) moveTo(cursor log.Cursor) { c.at = place{cursor, true} }
+
 func (c *channel) Deliver(t *hub.Turn, message *log.Message, event *outbox.Frame) {
 	if c.inStep {
 		c.stream.send(t, event, nil)
 		return
 	}
-	c.cursor = message.Cursor
+	c.moveTo(message.Cursor)
 	c.stream.send(t, event, c)
 }
 
 func (c *channel) HistoryLost(t *hub.Turn, from log.Cursor) {
-	c.cursor, c.stream.suffix = from, nil
+	c.moveTo(from)
+	c.stream.suffix = nil
 	c.stream.reportGap(t, &c.Name, historyLost)
 }
 
 func (c *channel) FellBehind(t *hub.Turn) {
-	c.inStep, c.cursor, c.stream.suffix = false, t.Cursor(), nil
+	c.moveTo(t.Cursor())
+	c.inStep, c.stream.suffix = false, nil
 }
 
 func (c *channel) CaughtUp(t *hub.Turn) {
-	c.inStep, c.cursor, c.stream.suffix = !c.twin, t.Cursor(), nil
+	c.moveTo(t.Cursor())
+	c.inStep, c.stream.suffix = !c.twin, nil
 	c.stream.mark(t)
 }

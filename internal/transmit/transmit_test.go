@@ -12,6 +12,8 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tidewire/tidewire/internal/auth"
+	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/log"
 )
 
@@ -20,35 +22,55 @@ func TestTransmit(t *testing.T) {
 	RunSpecs(t, "Transmit")
 }
 
+var sealer = auth.NewSealer([16]byte{1})
+
+func parse(text string) (eventID, bool) {
+	return parseEventID(text, auth.NewPolicy(&config.Settings{}), sealer)
+}
+
 func format(id eventID) string {
-	groups := map[log.Cursor][]byte{}
-	for name, cursor := range id.cursors {
-		groups[cursor] = append(groups[cursor], name...)
+	groups := map[place][]tag{}
+	for name, at := range id.places {
+		groups[at] = append(groups[at], name)
 	}
-	return log.Cursor{Position: id.latest}.String() + string(idSuffix(nil, groups, id.asOf, id.prompts))
+	return log.Cursor{Position: id.latest}.String() + string(idSuffix(sealer, nil, id.latest, groups, id.asOf, id.prompts))
 }
 
 var _ = Describe("An event id", func() {
-	It("fits a proxy's header with every channel at a place of its own, and gives up places rather than channels", func() {
-		id := eventID{cursors: map[tag]log.Cursor{}, asOf: time.Now(), latest: math.MaxInt64, prompts: maxPrompts}
-		for i := range maxChannels {
-			id.cursors[tagOf(fmt.Sprint(i))] = log.Cursor{Epoch: -1, Position: math.MaxInt64 - int64(i)}
+	DescribeTable("fits a proxy's header with every channel at a place of its own, and gives up places rather than channels", func(channels, kept int) {
+		id := eventID{places: map[tag]place{}, asOf: time.Now(), latest: math.MaxInt64, prompts: maxPrompts}
+		for i := range channels {
+			id.places[tagOf(fmt.Sprint(i))] = place{log.Cursor{Epoch: -1, Position: math.MaxInt64 - int64(i)}, true}
 		}
 		text := format(id)
 		Expect(len("Last-Event-ID: " + text + "\r\n")).To(BeNumerically("<", 8<<10))
 
-		parsed, ok := parseEventID(text)
+		parsed, ok := parse(text)
 		Expect(ok).To(BeTrue())
-		Expect(parsed.cursors).To(HaveLen(maxChannels))
-		maps.DeleteFunc(parsed.cursors, func(_ tag, cursor log.Cursor) bool { return cursor == nowhere })
-		Expect(parsed.cursors).To(HaveLen(maxGroups))
-		for name, cursor := range parsed.cursors {
-			Expect(cursor).To(Equal(id.cursors[name]))
+		Expect(parsed.places).To(HaveLen(channels))
+		maps.DeleteFunc(parsed.places, func(_ tag, at place) bool { return at.Cursor == nowhere })
+		Expect(parsed.places).To(HaveLen(kept))
+		for name, at := range parsed.places {
+			Expect(at).To(Equal(id.places[name]))
 		}
+	}, Entry(nil, 160, 160), Entry(nil, 300, 105), Entry(nil, maxChannels, 23))
+
+	It("proves a place only for the channel that it was given for, and from there on", func() {
+		mine, other := tagOf("mine"), tagOf("other")
+		suffix := string(idSuffix(sealer, []tag{mine}, 7, nil, time.Now(), 0))
+		placesIn := func(text string) map[tag]place {
+			id, _ := parse(text)
+			return id.places
+		}
+		Expect(placesIn("a.9" + suffix)).To(Equal(map[tag]place{mine: {log.Cursor{Epoch: 10, Position: 9}, true}}))
+		Expect(placesIn("a.6" + suffix)).To(BeEmpty())
+		Expect(placesIn("a.6" + strings.Replace(suffix, "@7", "@6", 1))).To(Equal(map[tag]place{mine: {}}))
+		Expect(placesIn("a.9" + strings.Replace(suffix, string(mine), string(other), 1))).To(Equal(map[tag]place{other: {}}))
+		Expect(placesIn("a.9~" + string(other) + ";1")).To(Equal(map[tag]place{other: {Cursor: log.Cursor{Epoch: 10, Position: 9}}}))
 	})
 
 	DescribeTable("is unreadable", func(text string) {
-		_, ok := parseEventID(text)
+		_, ok := parse(text)
 		Expect(ok).To(BeFalse())
 	},
 		Entry("when empty", ""),
@@ -63,22 +85,22 @@ var _ = Describe("An event id", func() {
 
 // What a client sends comes back in later ids, so it must not be able to break out of one.
 func FuzzParseEventID(f *testing.F) {
-	for _, seed := range []string{"", "0.0~;0", "1z.7~AAAAAAAAbbbbbbbb,2.3~CCCCCCCC;tsk3a1!!", "1.-1~AAAA\nAAA;1", "1.1~;zzzzzzzzzzzzzz"} {
+	for _, seed := range []string{"", "0.0~;0", "1z.7~AAAAAAAAbbbbbbbb,2.3~CCCCCCCC;tsk3a1!!", "1.-1~AAAA\nAAA;1", "1.9@7~AAAAAAAAbbbbbb;1", "1.1~;zzzzzzzzzzzzzz"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		id, ok := parseEventID(text)
+		id, ok := parse(text)
 		if !ok {
 			return
 		}
 		written := format(id)
-		again, ok := parseEventID(written)
-		if !ok || strings.ContainsAny(written, "\r\n\x00 ") || len(id.cursors) > maxChannels ||
-			len(again.cursors) != len(id.cursors) || again.latest != id.latest || !again.asOf.Equal(id.asOf) || again.prompts != id.prompts {
+		again, ok := parse(written)
+		if !ok || strings.ContainsAny(written, "\r\n\x00 ") || len(id.places) > maxChannels ||
+			len(again.places) != len(id.places) || again.latest != id.latest || !again.asOf.Equal(id.asOf) || again.prompts != id.prompts {
 			t.Fatalf("%q was read as %v, written as %q and read again as %v", text, id, written, again)
 		}
-		for name, cursor := range again.cursors {
-			if cursor != id.cursors[name] && cursor != nowhere {
+		for name, cursor := range again.places {
+			if cursor != id.places[name] && cursor.Cursor != nowhere {
 				t.Fatalf("%q moved %s to %v", text, name, cursor)
 			}
 		}
