@@ -49,6 +49,11 @@ func decode(file []byte, config *Config) error {
 		found := cmp.Or(yamlNames[mismatch.Value], strings.TrimPrefix(mismatch.Value, "number "))
 		return fmt.Errorf("%s must be %s, not %s", cmp.Or(mismatch.Field, "the file"), describe(mismatch.Type), found)
 	}
+	// A bare "rails:" decodes as null, but it names a Rails app as "rails: {}" does, and must be as closed.
+	var sections map[string]json.RawMessage
+	if json.Unmarshal(document, &sections) == nil && sections["rails"] != nil {
+		config.Rails = cmp.Or(config.Rails, &Rails{})
+	}
 	return errors.Join(append(unknown, err)...)
 }
 

@@ -42,6 +42,29 @@ var _ = Describe("A config file", func() {
 		Entry("as JSON", `{"tuning":{"retention":"48h"},"auth":{"publicChannels":["news/*"]},"rails":{},"limits":{"connections":2e4}}`),
 	)
 
+	It("keeps access closed until it says otherwise", func() {
+		closed, err := config.Parse([]byte("auth: {}\nrails: {}"))
+		Expect(err).NotTo(HaveOccurred())
+		Expect(closed.Auth).To(Equal(config.Auth{HistoryWindow: config.Duration{Duration: 30 * time.Second}}))
+		Expect(closed.Rails).To(Equal(&config.Rails{}))
+
+		opened, err := config.Parse([]byte("auth: {presenceChannels: [rooms/*]}\n" +
+			"rails: {rpcURL: 'http://web', rpcChannels: [ChatChannel, Admin::V2Channel], trustSignatures: true}"))
+		Expect(err).NotTo(HaveOccurred())
+		Expect(opened.Auth.PresenceChannels).To(Equal([]string{"rooms/*"}))
+		Expect(opened.Rails).To(Equal(&config.Rails{
+			RPCURL: "http://web", RPCChannels: []string{"ChatChannel", "Admin::V2Channel"}, TrustSignatures: true,
+		}))
+	})
+
+	DescribeTable("sets the history window", func(text string, window time.Duration) {
+		Expect(config.Parse([]byte("auth:\n  historyWindow: " + text))).To(HaveField("Auth.HistoryWindow.Duration", window))
+	},
+		EntryDescription("%q as %v"),
+		Entry(nil, "5m", 5*time.Minute), Entry(nil, "1d", 24*time.Hour), Entry(nil, "", 30*time.Second),
+		Entry(nil, "0s", time.Duration(0)), Entry(nil, "0", time.Duration(0)), Entry(nil, "'0'", time.Duration(0)),
+	)
+
 	DescribeTable("is refused in one line that names the place", func(file, line string) {
 		_, err := config.Parse([]byte(file))
 		Expect(err).To(Equal(status.Problemf(status.InvalidConfig, "config: %s", line)))
@@ -64,6 +87,13 @@ var _ = Describe("A config file", func() {
 		Entry(nil, "auth: {allowedOrigins: [example.com]}", `auth.allowedOrigins must be origins such as https://app.example.com, not "example.com"`),
 		Entry(nil, "auth: {webhook: {url: 'user:secret@web/authorize'}}", `auth.webhook.url must be an http:// or https:// URL`),
 		Entry(nil, "rails: {rpcURL: web/_anycable}", `rails.rpcURL must be an http:// or https:// URL`),
+		Entry(nil, "auth: {historyWindow: 30}", `auth.historyWindow must be a duration such as 25ms, 1h30m or 1d, not 30`),
+		Entry(nil, "auth: {historyWindow: -1s}", `auth.historyWindow must be between 0s and 87600h0m0s, not -1s`),
+		Entry(nil, "auth: {presenceChannels: true}", `auth.presenceChannels must be a list, not true or false`),
+		Entry(nil, "rails: {trustSignatures: 'true'}", `rails.trustSignatures must be true or false, not text`),
+		Entry(nil, "rails: {rpcChannels: ChatChannel}", `rails.rpcChannels must be a list, not text`),
+		Entry(nil, "rails: {rpcChannels: [chat_channel]}", `rails.rpcChannels must be class names such as ChatChannel or Admin::AuditChannel, not "chat_channel"`),
+		Entry(nil, "rails: {rpcChannels: ['*']}", `rails.rpcChannels must be class names such as ChatChannel or Admin::AuditChannel, not "*"`),
 		Entry(nil, "database: {schema: 'a;b'}", `database.schema must be a name of letters, digits and _, not "a;b"`),
 		Entry(nil, "- tuning", `the file must be a mapping, not a list`),
 		Entry(nil, "auth: {}\nauth: {}", `yaml: unmarshal errors: line 2: key "auth" already set in map`),

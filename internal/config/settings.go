@@ -2,16 +2,13 @@ package config
 
 import (
 	"cmp"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"regexp"
 	"strings"
 	"sync"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -44,14 +41,6 @@ type Settings struct {
 	StreamKeys, PublishKeys, RPCKeys, JWTKeys []Key
 }
 
-// Key is one line of a secret.
-type Key struct {
-	// Text is the line as written, which is also the bearer token.
-	Text string
-	// Bytes is what signs: the text, or what follows "base64:", decoded.
-	Bytes []byte
-}
-
 // Load reads the file at path, if one is named, and the secrets.
 func Load(path string) (*Settings, error) {
 	var file []byte
@@ -82,6 +71,12 @@ func Load(path string) (*Settings, error) {
 
 // Lookup returns a variable's value, or its file's contents, without surrounding white space.
 func Lookup(name string) (string, error) {
+	value, err := lookupText(name)
+	return strings.TrimSpace(value), err
+}
+
+// lookupText keeps the white space, so that lines can be counted.
+func lookupText(name string) (string, error) {
 	value, path := os.Getenv(name), os.Getenv(name+FileSuffix)
 	if path == "" {
 		return asText([]byte(value)), nil
@@ -97,7 +92,7 @@ func Lookup(name string) (string, error) {
 	if err != nil {
 		return "", status.Problemf(status.InvalidConfig, "%s: %v", name+FileSuffix, err)
 	}
-	if value = asText(contents); value == "" {
+	if value = asText(contents); strings.TrimSpace(value) == "" {
 		return "", status.Problemf(status.InvalidConfig, "%s: %s is empty", name+FileSuffix, path)
 	}
 	return value, nil
@@ -105,7 +100,7 @@ func Lookup(name string) (string, error) {
 
 func asText(secret []byte) string {
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), secret) // Decoders replace what they cannot read.
-	return strings.TrimSpace(string(decoded))
+	return string(decoded)
 }
 
 // pipes keeps what each has given, by path: a second read would find nothing, or wait for ever.
@@ -128,35 +123,4 @@ func readFile(path string) ([]byte, error) {
 		pipes.Store(path, contents)
 	}
 	return contents, err
-}
-
-// wrappedBase64 is what Ruby, openssl and base64 make of a long key. Read as two keys, the second would be a weak one.
-var wrappedBase64 = regexp.MustCompile(`(?m)base64: *([A-Za-z0-9+/]{60}|[A-Za-z0-9+/]{64}|[A-Za-z0-9+/]{76})\r?\n[A-Za-z0-9+/=]+\r?$`)
-
-func lookupKeys(name string) (keys []Key, err error) {
-	secret, err := Lookup(name)
-	switch {
-	case err != nil:
-		return nil, err
-	case !utf8.ValidString(secret) || strings.Contains(secret, "\x00"):
-		return nil, status.Problemf(status.InvalidConfig, "%s is not text: write raw bytes in Base64, after \"base64:\"", name)
-	case wrappedBase64.MatchString(secret):
-		return nil, status.Problemf(status.InvalidConfig,
-			"%s: a Base64 key seems to go on over two lines: join them, or leave an empty line if they are two keys", name)
-	}
-	for line := range strings.FieldsFuncSeq(secret, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		text := strings.TrimSpace(line)
-		if text == "" {
-			continue
-		}
-		key := Key{Text: text, Bytes: []byte(text)}
-		if encoded, ok := strings.CutPrefix(text, "base64:"); ok {
-			key.Bytes, err = base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(encoded), "="))
-			if err != nil || len(key.Bytes) == 0 {
-				return nil, status.Problemf(status.InvalidConfig, "%s: key %d is not Base64 after \"base64:\"", name, len(keys)+1)
-			}
-		}
-		keys = append(keys, key)
-	}
-	return keys, nil
 }

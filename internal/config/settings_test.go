@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -13,48 +12,21 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 )
 
+func saved(contents string) string {
+	path := filepath.Join(GinkgoT().TempDir(), "secret")
+	Expect(os.WriteFile(path, []byte(contents), 0o600)).To(Succeed())
+	return path
+}
+
+func clearSecrets() {
+	for _, name := range []string{config.DatabaseURLVar, config.StreamKeyVar, config.PublishKeyVar, config.RPCKeyVar, config.JWTKeyVar} {
+		GinkgoT().Setenv(name, "")
+		GinkgoT().Setenv(name+config.FileSuffix, "")
+	}
+}
+
 var _ = Describe("Secrets", func() {
-	saved := func(contents string) string {
-		path := filepath.Join(GinkgoT().TempDir(), "secret")
-		Expect(os.WriteFile(path, []byte(contents), 0o600)).To(Succeed())
-		return path
-	}
-	loadKeys := func(contents string) (*config.Settings, error) {
-		GinkgoT().Setenv(config.StreamKeyVar+config.FileSuffix, saved(contents))
-		return config.Load("")
-	}
-	BeforeEach(func() {
-		for _, name := range []string{config.StreamKeyVar, config.DatabaseURLVar} {
-			GinkgoT().Setenv(name, "")
-			GinkgoT().Setenv(name+config.FileSuffix, "")
-		}
-	})
-
-	DescribeTable("are the same keys however the file was saved", func(contents string) {
-		Expect(loadKeys(contents)).To(HaveField("StreamKeys", []config.Key{
-			{Text: "a b", Bytes: []byte("a b")}, {Text: "base64:/wo=", Bytes: []byte("\xff\n")},
-		}))
-	},
-		Entry("without a last newline", "a b\nbase64:/wo="),
-		Entry("with CRLF", "a b\r\nbase64:/wo=\r\n"),
-		Entry("with CR", "a b\rbase64:/wo=\r"),
-		Entry("with blank lines and spaces", "\n  a b \n\n\tbase64:/wo=\n\n"),
-		Entry("with a byte order mark", "\ufeffa b\nbase64:/wo=\n"),
-		Entry("in UTF-16, as PowerShell writes", "\xff\xfe"+strings.Join(strings.Split("a b\r\nbase64:/wo=\r\n", ""), "\x00")+"\x00"),
-	)
-
-	DescribeTable("are refused, and not quoted, when they cannot be keys", func(contents, cause string) {
-		_, err := loadKeys(contents)
-		Expect(err).To(MatchError(And(HavePrefix(config.StreamKeyVar), ContainSubstring(cause), Not(ContainSubstring("hush")))))
-		Expect(err).To(HaveField("Reason", status.InvalidConfig))
-	},
-		Entry("empty", " \n", "is empty"),
-		Entry("bad Base64", "first\nbase64:hush!", "key 2 is not Base64"),
-		Entry("nothing after base64:", "base64:", "key 1 is not Base64"),
-		Entry("raw bytes", "hush\xff\n\x80", "is not text"),
-		Entry("wrapped Base64", "base64:"+strings.Repeat("hush", 19)+"\nhushhushhQ==\n", "over two lines"),
-		Entry("far too long", strings.Repeat("hush", 100_000), "is larger than"),
-	)
+	BeforeEach(clearSecrets)
 
 	It("come from a variable too, but not from both", func() {
 		GinkgoT().Setenv(config.DatabaseURLVar, "\ufeffpostgres://host/db\n")
@@ -83,4 +55,40 @@ var _ = Describe("Secrets", func() {
 			Expect(config.Load("")).To(HaveField("DatabaseURL", "postgres://host/db"))
 		}
 	})
+})
+
+var _ = Describe("A stream key", func() {
+	BeforeEach(func() {
+		clearSecrets()
+		GinkgoT().Setenv(config.StreamKeyVar, hexKey)
+	})
+
+	DescribeTable("is refused, with both remedies, beside a Rails app that cannot be asked", func(file string) {
+		_, err := config.Load(saved(file))
+		Expect(err).To(MatchError(And(ContainSubstring("set rails.rpcURL"), ContainSubstring("set rails.trustSignatures: true"))))
+		Expect(err).To(HaveField("Reason", status.InvalidConfig))
+
+		GinkgoT().Setenv(config.StreamKeyVar, "")
+		Expect(config.Load(saved(file))).To(HaveField("StreamKeys", BeEmpty()))
+	},
+		EntryDescription("%q"),
+		Entry(nil, "rails: {}"),
+		Entry(nil, "rails:\n"),
+		Entry(nil, "rails:\n  # channelPrefix: shop\n"),
+		Entry(nil, "rails: {channelPrefix: shop}"),
+		Entry(nil, "rails: {trustSignatures: false, rpcURL: ''}"),
+		Entry(nil, "rails: {}\nauth: {requireJWT: true}"),
+	)
+
+	DescribeTable("is otherwise accepted", func(file string, trusted bool) {
+		settings, err := config.Load(saved(file))
+		Expect(err).NotTo(HaveOccurred())
+		Expect(settings.TrustsSignatures()).To(Equal(trusted))
+	},
+		EntryDescription("%q, trusting signatures: %t"),
+		Entry(nil, "", true),
+		Entry(nil, "rails: {trustSignatures: true}", true),
+		Entry(nil, "rails: {rpcURL: 'http://web/_anycable'}", false),
+		Entry(nil, "rails: {rpcURL: 'http://web/_anycable', trustSignatures: true}", true),
+	)
 })
