@@ -42,14 +42,14 @@ var _ = Describe("Access", func() {
 
 	It("gives the stock client streams by Rails' own tokens or a public name, and rejects everything else", func() {
 		const derived = "04eaeb9232bfae52ccfe9d3db6ff104ceab218f3a6d641d4627e41deee91740020c236a9cc9637dfa2fbd6bd495e2d1d47c6edbd4741fb5a3a7bfcc188adb337"
-		keys := "test-key\ntest-secret\nbase64:" + base64.StdEncoding.EncodeToString(Must(hex.DecodeString(derived))) + "\n"
+		keys := "test-key-of-the-app\ntest-secret-of-the-app\nbase64:" + base64.StdEncoding.EncodeToString(Must(hex.DecodeString(derived))) + "\n"
 		r := startRelay(db, relay.Options{Config: "auth: {publicChannels: [news/*]}", Files: map[string]string{config.StreamKeyVar: keys}})
 		client := Must(StartNode().Open(soon(), npm.Options{Kind: npm.ActionCable, URL: r.URL}))
 
 		for stream, identifier := range map[string]string{
-			"Z2lkOi8vYXBwL1Jvb20vMQ:messages": wire.Turbo("IloybGtPaTh2WVhCd0wxSnZiMjB2TVE6bWVzc2FnZXMi--ca08f8124f4697695669b4337ae720fc1727c5e0fdd7a427e8fd5d1abb8f8076"),
+			"Z2lkOi8vYXBwL1Jvb20vMQ:messages": wire.Turbo("IloybGtPaTh2WVhCd0wxSnZiMjB2TVE6bWVzc2FnZXMi--79fd2c57d9df393a3e2a2d700aeb38729b4c7e721d454e7ce7598210ae611319"),
 			"chat":                            wire.Turbo("ImNoYXQi--32410cb347a31d610cc63dff14830efd003a71d15a1a0a24cb66434c5cb78919"),
-			"chat/1":                          wire.Signed("ImNoYXQvMSI=--76cc4605beaa793e88080cb2de618e4d9ed833ef34aa9bd7b50c2ade12b7b678"),
+			"chat/1":                          wire.Signed("ImNoYXQvMSI=--1c687017589397837434ba22a913d38b8628b202dac37a18fabbe40b2c9563a5"),
 			"news/café":                       wire.Public("news/café"),
 		} {
 			subscription := Must(client.Subscribe(soon(), identifier))
@@ -64,7 +64,7 @@ var _ = Describe("Access", func() {
 			wire.Identifier("$pubsub", "signed_stream_name", forged, "stream_name", "news/a"),
 			wire.Identifier("Turbo::StreamsChannel", "stream_name", "news/a"),
 			wire.Identifier("ChatChannel", "stream_name", "news/a"),
-			wire.Identifier("ChatChannel", "signed_stream_name", wire.Sign("test-key", "chat")),
+			wire.Identifier("ChatChannel", "signed_stream_name", wire.Sign("test-key-of-the-app", "chat")),
 		} {
 			_, err := client.Subscribe(soon(), identifier)
 			Expect(err).To(MatchError(npm.ErrRejected), identifier)
@@ -85,12 +85,12 @@ var _ = Describe("Access", func() {
 
 	It("opens no internal channel, by any pattern or signature", func() {
 		r := startRelay(db, relay.Options{
-			Config: "auth: {publicChannels: ['*', 'action_cable/*']}\nrails: {channelPrefix: app}",
-			Env:    map[string]string{config.StreamKeyVar: "key"},
+			Config: "auth: {publicChannels: ['*', 'action_cable/*']}\nrails: {channelPrefix: app, trustSignatures: true}",
+			Env:    map[string]string{config.StreamKeyVar: railsStreamKey},
 		})
 		cable, stream := subscribeCable(r.URL, wire.Options{}, wire.Public("chat")), openStream(r.URL, wire.Options{}, "app:chat")
 		for _, name := range []string{"action_cable/7", "app:action_cable/7", "$$transmit/ping", "$$tidewire/gap"} {
-			signed := wire.Sign("key", name)
+			signed := wire.Sign(railsStreamKey, name)
 			for _, identifier := range []string{wire.Public(name), wire.Signed(signed), wire.Turbo(signed)} {
 				Expect(accessVerdict(cable, identifier)).To(Equal("reject_subscription"), identifier)
 			}

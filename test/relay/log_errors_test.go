@@ -6,6 +6,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tidewire/tidewire/internal/schema"
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/spec"
@@ -90,10 +91,10 @@ var _ = Describe("One clear line with no password in it", func() {
 
 		db.exec(`update tidewire.installation set version = 0`)
 		r = launchRelay(against(db, relay.Options{}))
-		Eventually(r.Logs).Should(ContainSubstring("is at version 0 and this relay needs 1: run tidewire migrate"))
+		Eventually(r.Logs).Should(ContainSubstring("is at version 0 and this relay needs %d: run tidewire migrate", schema.Version))
 		logExpectProblem(r, status.SchemaOutdated)
 		Expect(r.Ready()).To(BeFalse())
-		db.exec(`update tidewire.installation set version = 1`)
+		db.exec(`update tidewire.installation set version = $1`, schema.Version)
 		Expect(r.WaitReady(soon())).To(Succeed())
 	})
 })

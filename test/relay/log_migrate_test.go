@@ -10,6 +10,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tidewire/tidewire/internal/schema"
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/process"
@@ -68,7 +69,7 @@ var _ = logOnEachSetup("tidewire migrate", func(setup *logSetup) {
 		release()
 		for _, migrator := range migrators {
 			Expect(migrator.Wait(soon())).To(BeZero(), migrator.Stderr)
-			Expect(migrator.Stdout()).To(Equal("schema tidewire is at version 1\n"))
+			Expect(migrator.Stdout()).To(Equal(fmt.Sprintf("schema tidewire is at version %d\n", schema.Version)))
 		}
 		id := scalar[int64](db.Pool, `select tidewire.publish('chat', '1')`)
 		logAdvance(db.Pool)
@@ -84,8 +85,9 @@ var _ = Describe("Migrations", func() {
 		insert(db.Pool, "chat", "1")
 		audience.expect("1")
 
-		db.exec(`alter table tidewire.log add novelty text; create table tidewire.novelties (); update tidewire.installation set version = 2`)
-		Expect(runTidewire(against(db, relay.Options{}), "migrate").Stdout).To(ContainSubstring("version 2"))
+		db.exec(`alter table tidewire.log add novelty text; create table tidewire.novelties ()`)
+		db.exec(`update tidewire.installation set version = $1`, schema.Version+1)
+		Expect(runTidewire(against(db, relay.Options{}), "migrate").Stdout).To(ContainSubstring("version %d", schema.Version+1))
 		second := logGather(startRelay(db, relay.Options{Config: allPublic}))
 		insert(db.Pool, "chat", "2")
 		audience.expect("2")

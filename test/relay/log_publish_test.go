@@ -230,7 +230,7 @@ var _ = It("tidewire tail and sign fail, without blaming the database, when thei
 	publishNumbers(db, 50*time.Millisecond)
 	for _, command := range []string{"tail", "sign"} {
 		cmd := exec.Command("sh", "-c", `exec "$@" >/dev/full`, "sh", string(shared.Binary), command, "chat")
-		cmd.Env = []string{config.DatabaseURLVar + "=" + db.URL(), config.StreamKeyVar + "=key"}
+		cmd.Env = []string{config.DatabaseURLVar + "=" + db.URL(), config.StreamKeyVar + "=" + railsStreamKey}
 		Expect(process.Run(soon(), cmd)).Error().To(MatchError(ContainSubstring("tidewire: write /dev/stdout: no space")))
 	}
 })

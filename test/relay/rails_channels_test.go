@@ -82,7 +82,7 @@ var _ = Describe("A Rails app's own channels", func() {
 	}
 
 	It("check every connection, even one that wants only a signed stream", func() {
-		site := startRailsSite(2, "")
+		site := startTrustingRailsSite(2, "")
 		signed := wire.Turbo(wire.Sign(railsStreamKey, "notes"))
 		for i, kind := range railsKinds {
 			stranger := site.open(kind, site.relays[i%2].URL, "")
@@ -106,8 +106,8 @@ var _ = Describe("A Rails app's own channels", func() {
 	})
 
 	It("are never opened by a signature alone", func() {
-		site := startRailsSite(1, "")
-		withoutApp := startRelay(site.db, railsOptions("rails: {channelPrefix: shop}"))
+		site := startTrustingRailsSite(1, "")
+		withoutApp := startRelay(site.db, railsOptions("rails: {channelPrefix: shop, trustSignatures: true}"))
 		forbidden := wire.Identifier("RoomChannel", "room", "secret", "signed_stream_name", wire.Sign(railsStreamKey, "room:secret"))
 		for _, url := range []string{site.relays[0].URL, withoutApp.URL} {
 			for _, kind := range railsKinds {
@@ -137,13 +137,13 @@ var _ = Describe("A Rails app's own channels", func() {
 		site := startRailsSite(0, "")
 		options := railsOptions("rails: {rpcURL: " + site.app.URL + "}")
 		delete(options.Env, config.RPCKeyVar)
-		options.Files = map[string]string{config.RPCKeyVar: "next-key\n"}
+		options.Files = map[string]string{config.RPCKeyVar: "the-next-rpc-key\n"}
 		r := startRelay(site.db, options)
 		Expect(next(dialCable(r.URL, railsUser("1")).Frames)).To(railsFarewell("unavailable", true))
 		Eventually(r.Logs).Should(ContainSubstring("TIDEWIRE_RPC_KEY is not the app's http_rpc_secret"))
-		Expect(r.Logs()).NotTo(ContainSubstring("next-key"))
+		Expect(r.Logs()).NotTo(ContainSubstring("the-next-rpc-key"))
 
-		Expect(r.WriteSecret(config.RPCKeyVar, "next-key\n"+railsapp.Key+"\n")).To(Succeed())
+		Expect(r.WriteSecret(config.RPCKeyVar, "the-next-rpc-key\n"+railsapp.Key+"\n")).To(Succeed())
 		Eventually(func() string { return next(dialCable(r.URL, railsUser("1")).Frames).Type }).
 			WithPolling(200 * time.Millisecond).Should(Equal("welcome"))
 	})

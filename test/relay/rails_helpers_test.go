@@ -37,7 +37,20 @@ type railsSite struct {
 	node   *npm.Driver
 }
 
+// startRailsSite has the app decide every signed name.
 func startRailsSite(relays int, moreConfig string) *railsSite {
+	GinkgoHelper()
+	return startRailsSiteWith(relays, "", moreConfig)
+}
+
+// startTrustingRailsSite has the relays open signed names by themselves, once the app has checked the login.
+func startTrustingRailsSite(relays int, moreConfig string) *railsSite {
+	GinkgoHelper()
+	return startRailsSiteWith(relays, "trustSignatures: true", moreConfig)
+}
+
+// startRailsSiteWith lists NoSuchChannel too, so that specs can see the app fail to find a class.
+func startRailsSiteWith(relays int, moreRails, moreConfig string) *railsSite {
 	GinkgoHelper()
 	site := &railsSite{db: newDatabase()}
 	site.app = railsapp.Start(func(stream, payload string) {
@@ -46,8 +59,9 @@ func startRailsSite(relays int, moreConfig string) *railsSite {
 	})
 	DeferCleanup(site.app.Close)
 	site.toApp = startProxy(site.app.Addr)
-	site.relays = startRelays(relays, site.db,
-		railsOptions(fmt.Sprintf("rails: {channelPrefix: shop, rpcURL: 'http://%s/_anycable', rpcChannels: [RoomChannel]}\n%s", site.toApp.Addr, moreConfig)))
+	site.relays = startRelays(relays, site.db, railsOptions(fmt.Sprintf(
+		"rails: {channelPrefix: shop, rpcURL: 'http://%s/_anycable', rpcChannels: [RoomChannel, NoSuchChannel], %s}\n%s",
+		site.toApp.Addr, moreRails, moreConfig)))
 	return site
 }
 

@@ -110,12 +110,12 @@ var _ = Describe("Remote disconnect", func() {
 	}
 
 	It("catches a connection that the app is still checking", func() {
-		expectCaughtWhileChecked(startRailsSite(1, ""))
+		expectCaughtWhileChecked(startTrustingRailsSite(1, ""))
 	})
 
 	It("does not wait for room that slow readers have taken", func() {
 		const total = 4 << 20
-		site := startRailsSite(1, fmt.Sprintf("limits: {backlogBytes: %d, totalBacklogBytes: %[1]d}", total))
+		site := startTrustingRailsSite(1, fmt.Sprintf("limits: {backlogBytes: %d, totalBacklogBytes: %[1]d}", total))
 		r := site.relays[0]
 		slow := Must(wire.DialSocket(soon(), r.URL, railsUser("slow")))
 		DeferCleanup(slow.Close)
@@ -146,7 +146,7 @@ var _ = Describe("Remote disconnect", func() {
 	})
 })
 
-// railsSettleLog returns once the first relay has passed everything committed so far.
+// railsSettleLog returns once the first relay has passed everything committed so far. The site must trust signatures.
 func railsSettleLog(site *railsSite) {
 	GinkgoHelper()
 	options := wire.Options{Query: url.Values{"jid": {railsToken(railsJWTKey, "bystander", time.Hour)}}}
@@ -154,9 +154,9 @@ func railsSettleLog(site *railsSite) {
 }
 
 var _ = Describe("Signed streams in a Rails app", func() {
-	It("are read under rails.channelPrefix only, by the name that tidewire sign makes", func() {
-		site := startRailsSite(2, "")
-		signed := strings.TrimSpace(runTidewire(railsOptions("rails: {channelPrefix: shop}"), "sign", "notes").Stdout)
+	DescribeTable("are read under rails.channelPrefix only, by the name that tidewire sign makes", func(start func(int, string) *railsSite) {
+		site := start(2, "")
+		signed := strings.TrimSpace(runTidewire(railsOptions("rails: {channelPrefix: shop, trustSignatures: true}"), "sign", "notes").Stdout)
 		var all []*npm.Subscription
 		for i, kind := range railsKinds {
 			all = append(all, Must(site.open(kind, site.relays[i%2].URL, "1").Subscribe(soon(), wire.Turbo(signed))))
@@ -167,12 +167,12 @@ var _ = Describe("Signed streams in a Rails app", func() {
 		for _, notes := range all {
 			Expect(notes.Next(soon())).To(Equal(`"ours"`))
 		}
-	})
+	}, Entry("when the app decides", startRailsSite), Entry("when the relay does", startTrustingRailsSite))
 
 	It("are signed by tidewire sign as by Turbo, without a database", func() {
 		// What turbo-rails 2.0.21 derives from the secret_key_base test-secret-key-base, and signs with it.
 		withKey := relay.Options{Env: map[string]string{config.StreamKeyVar: "base64:" +
-			"BOrrkjK/rlLM/p09tv8QTOqyGPOm1kHUYn5B3u6RdAAgwjapzJY336L71r1JXi0dR8btvUdB+1o6e/zBiK2zNw==\nolder-key\n"}}
+			"BOrrkjK/rlLM/p09tv8QTOqyGPOm1kHUYn5B3u6RdAAgwjapzJY336L71r1JXi0dR8btvUdB+1o6e/zBiK2zNw==\nan-older-stream-key\n"}}
 		Expect(runTidewire(withKey, "sign", "Z2lkOi8vc2hvcC9Vc2VyLzE:notes")).To(Equal(relay.Result{
 			Stdout: "IloybGtPaTh2YzJodmNDOVZjMlZ5THpFOm5vdGVzIg==--fdd1709a45ab7564a4e4435203b02c647917f6e84b039577c4973b7a4d89e384\n",
 		}))
@@ -189,7 +189,7 @@ var _ = Describe("Signed streams in a Rails app", func() {
 
 	It("give the guide's resuming client what was broadcast between rendering and connecting", func() {
 		db := newDatabase()
-		r := startRelay(db, railsOptions("rails: {}"))
+		r := startRelay(db, railsOptions("rails: {trustSignatures: true}"))
 		appendText := func(text string) {
 			insert(db.Pool, "notes", `"<turbo-stream action=\"append\" target=\"notes\"><template>`+text+`</template></turbo-stream>"`)
 		}

@@ -30,6 +30,10 @@ func railsComings(subscription *npm.Subscription) func() []string {
 var _ = Describe("Presence", func() {
 	hall := wire.Signed(wire.Sign(railsStreamKey, "room:hall"))
 	seated := wire.Identifier("RoomChannel", "presence", true, "room", "hall")
+	start := func(relays int, moreConfig string) *railsSite {
+		GinkgoHelper()
+		return startTrustingRailsSite(relays, "auth: {presenceChannels: ['room:hall']}\n"+moreConfig)
+	}
 	send := func(cable *wire.Cable, command, identifier string, presence any) {
 		GinkgoHelper()
 		Expect(cable.Send(wire.Command{Command: command, Identifier: identifier, Presence: presence})).To(Succeed())
@@ -48,7 +52,7 @@ var _ = Describe("Presence", func() {
 	}
 
 	It("counts a member with tabs on two relays once, whether the client joins or the app seats it", func() {
-		site := startRailsSite(2, "")
+		site := start(2, "")
 		watcher := watch(site, site.relays[0].URL)
 		stock := Must(site.open(npm.ActionCable, site.relays[1].URL, "2").Subscribe(soon(), seated))
 		Eventually(members(watcher)).Should(Equal(map[string]any{"2": map[string]any{"name": "Bo"}}))
@@ -70,7 +74,7 @@ var _ = Describe("Presence", func() {
 	})
 
 	It("does not flap through a drain, and expires the members of a killed relay and of a closed tab", func() {
-		site := startRailsSite(3, "drain: {window: 1s}")
+		site := start(3, "drain: {window: 1s}")
 		staying, drained, killed := site.relays[0], site.relays[1], site.relays[2]
 		watcher := watch(site, staying.URL)
 		balancer := startProxy(drained.Addr)
@@ -95,7 +99,7 @@ var _ = Describe("Presence", func() {
 	})
 
 	It("keeps a member whose one tab leaves while the other is reconnecting", func() {
-		site := startRailsSite(1, "")
+		site := start(1, "")
 		url := site.relays[0].URL
 		watcher := subscribeCable(url, railsExtendedUser("watcher"), hall)
 		leaving, reconnecting := subscribeCable(url, railsUser("1"), seated), subscribeCable(url, railsUser("1"), seated)
@@ -111,7 +115,7 @@ var _ = Describe("Presence", func() {
 	})
 
 	It("sends a list before any change that happened while it was being read", func() {
-		site := startRailsSite(1, "")
+		site := start(1, "")
 		cable := subscribeCable(site.relays[0].URL, railsExtendedUser("1"), hall)
 		slow := site.db.begin()
 		Must(slow.Exec(soon(), "lock table tidewire.presence"))
@@ -130,7 +134,7 @@ var _ = Describe("Presence", func() {
 	})
 
 	It("seats members again after their relay was given up for dead", func() {
-		site := startRailsSite(1, "")
+		site := start(1, "")
 		cable := subscribeCable(site.relays[0].URL, railsExtendedUser("1"), seated)
 		hears(cable, `{"type":"join","id":"1","info":{"name":"Ann"}}`)
 		site.db.exec("with gone as (delete from tidewire.presence) delete from tidewire.relays")
@@ -138,7 +142,7 @@ var _ = Describe("Presence", func() {
 	})
 
 	It("holds a client to the member that the app seated, and ends with the stream", func() {
-		site := startRailsSite(1, "")
+		site := start(1, "")
 		url := site.relays[0].URL
 		watcher := subscribeCable(url, railsExtendedUser("watcher"), hall)
 		named := wire.Identifier("RoomChannel", "presence", true, "room", "hall", "info", "just text")
@@ -158,7 +162,7 @@ var _ = Describe("Presence", func() {
 	})
 
 	It("stores any JSON as info, and refuses what is past the limits", func() {
-		site := startRailsSite(1, "")
+		site := start(1, "")
 		cable := subscribeCable(site.relays[0].URL, railsExtendedUser("1"), hall)
 		join := func(member string) {
 			Expect(cable.SendText(fmt.Sprintf(`{"command":"join","identifier":%q,"presence":%s}`, hall, member))).To(Succeed())
@@ -189,7 +193,7 @@ var _ = Describe("Whispers", func() {
 	signed := func(stream string) string { return wire.Signed(wire.Sign(railsStreamKey, stream)) }
 
 	It("reach the others on every relay, only where allowed, and are never stored or replayed", func() {
-		site := startRailsSite(2, "auth: {whisperChannels: ['cursors/*']}")
+		site := startTrustingRailsSite(2, "auth: {whisperChannels: ['cursors/*']}")
 		speaker := site.open(npm.AnyCableExtended, site.relays[0].URL, "1")
 		began := time.Now().Add(-time.Minute).Unix()
 		for _, room := range []struct {

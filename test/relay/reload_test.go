@@ -15,6 +15,7 @@ import (
 )
 
 var _ = Describe("Settings that change under a running relay", func() {
+	const oldKey, newKey = "the-old-stream-key", "the-new-stream-key"
 	const first = "auth: {publicChannels: [old]}\ntuning: {retention: 7d}\n"
 	var (
 		db       *database
@@ -40,9 +41,9 @@ var _ = Describe("Settings that change under a running relay", func() {
 	BeforeEach(func() {
 		db = newDatabase()
 		r = startRelay(db, relay.Options{Config: first, Files: map[string]string{
-			config.DatabaseURLVar: db.URL(), config.StreamKeyVar: "old-key\n", config.RevisionVar: "0",
+			config.DatabaseURLVar: db.URL(), config.StreamKeyVar: oldKey + "\n", config.RevisionVar: "0",
 		}})
-		veteran = subscribeCable(r.URL, wire.Options{}, wire.Public("old"), signedBy("old-key"))
+		veteran = subscribeCable(r.URL, wire.Options{}, wire.Public("old"), signedBy(oldKey))
 	})
 	// Whatever has changed, the first socket is open and has both its subscriptions.
 	JustAfterEach(func() {
@@ -65,12 +66,12 @@ var _ = Describe("Settings that change under a running relay", func() {
 	})
 
 	It("rotates stream keys with an overlap", func() {
-		Expect(verdict(signedBy("new-key"))).To(Equal("reject_subscription"))
-		change(config.StreamKeyVar, "new-key\r\nold-key\r\n")
-		Expect([]string{verdict(signedBy("new-key")), verdict(signedBy("old-key"))}).To(HaveEach("confirm_subscription"))
-		change(config.StreamKeyVar, "new-key")
-		Expect(verdict(signedBy("old-key"))).To(Equal("reject_subscription"))
-		Expect(verdict(signedBy("new-key"))).To(Equal("confirm_subscription"))
+		Expect(verdict(signedBy(newKey))).To(Equal("reject_subscription"))
+		change(config.StreamKeyVar, newKey+"\r\n"+oldKey+"\r\n")
+		Expect([]string{verdict(signedBy(newKey)), verdict(signedBy(oldKey))}).To(HaveEach("confirm_subscription"))
+		change(config.StreamKeyVar, newKey+"\n# "+oldKey)
+		Expect(verdict(signedBy(oldKey))).To(Equal("reject_subscription"))
+		Expect(verdict(signedBy(newKey))).To(Equal("confirm_subscription"))
 	})
 
 	It("takes a new database password, even one that reaches it before the server", func() {
@@ -100,9 +101,9 @@ var _ = Describe("Settings that change under a running relay", func() {
 				HaveField("Config.Digest", config.Digest([]byte(first)))))
 		}
 		Expect(r.WriteConfig(first)).To(Succeed())
-		Expect(change(config.StreamKeyVar, "base64:!").Error).To(ContainSubstring("TIDEWIRE_STREAM_KEY: key 1 is not Base64"))
-		Expect([]string{verdict(signedBy("old-key")), verdict(wire.Public("old"))}).To(HaveEach("confirm_subscription"))
-		Expect(change(config.StreamKeyVar, "old-key").Error).To(BeEmpty())
+		Expect(change(config.StreamKeyVar, "base64:!").Error).To(ContainSubstring("TIDEWIRE_STREAM_KEY: line 1 is not Base64"))
+		Expect([]string{verdict(signedBy(oldKey)), verdict(wire.Public("old"))}).To(HaveEach("confirm_subscription"))
+		Expect(change(config.StreamKeyVar, oldKey).Error).To(BeEmpty())
 	})
 })
 

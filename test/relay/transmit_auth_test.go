@@ -19,7 +19,7 @@ import (
 )
 
 var _ = Describe("A Transmit subscribe", func() {
-	const key = "the-stream-key"
+	const key = "the-stream-key-of-the-app"
 	var db *database
 	withKey := func(settings string) relay.Options {
 		return relay.Options{Config: settings, Env: map[string]string{config.StreamKeyVar: key}}

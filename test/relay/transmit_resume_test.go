@@ -21,7 +21,7 @@ import (
 )
 
 var _ = Describe("Transmit's resume", func() {
-	const key = "the-stream-key"
+	const key = "the-stream-key-of-the-app"
 	var (
 		db     *database
 		app    *transmitApp
