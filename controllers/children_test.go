@@ -85,7 +85,7 @@ database:
   migrationURLSecretRef: {name: owner, key: value}
   tls: {caSecretRef: {name: ca, key: value}, clientCertSecretRef: {name: client}}
 auth: {streamKeySecretRef: {name: keys, key: value}, publishKeySecretRef: {name: keys, key: value}, jwtKeySecretRef: {name: keys, key: value}}
-rails: {rpcKeySecretRef: {name: keys, key: value}}
+rails: {rpcURL: "http://web/_anycable", rpcKeySecretRef: {name: keys, key: value}}
 image: registry.example/tidewire:1
 imagePullSecrets: [{name: pull}]
 resources: {limits: {memory: 100M}}

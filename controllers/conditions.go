@@ -74,6 +74,11 @@ func (p *pass) settingsRefused(r relay) *finding {
 	if !p.settings.loadedBy(r) || r.report.Config.Error == "" {
 		return nil
 	}
+	// The settings may be meant for the pod's successor, which has a newer image or other keys.
+	if !p.isCurrent(r) {
+		return findingf(v1alpha1.ReasonConfigPropagating,
+			"relay %s keeps its last good settings until it is replaced: %s", r.Name, r.report.Config.Error)
+	}
 	refused := findingf(reasonOr(r.report.Config.Reason, status.InvalidConfig),
 		"relay %s keeps its last good settings until this is corrected: %s", r.Name, r.report.Config.Error)
 	if refused.aboutSchema() && (p.migration != nil || time.Since(p.memory.migratedAt) < schemaPatience) {

@@ -168,6 +168,10 @@ func (p *pass) converge(ctx context.Context) error {
 		}
 	}
 
+	// An upgrade of the operator can bring this refusal to relays that serve, so their Service is kept up first.
+	if err := checkStreamKey(p.cluster.Spec, parsed); err != nil {
+		return err
+	}
 	secrets := relaySecrets(p.cluster)
 	versions, err := p.secretVersions(ctx, secrets)
 	if err != nil {

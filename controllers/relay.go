@@ -51,12 +51,15 @@ func reasonOr(reported, fallback status.Reason) string {
 	return cmp.Or(validReason.FindString(string(reported)), string(fallback))
 }
 
+// isCurrent is false of a relay that the spec asks to replace.
+func (p *pass) isCurrent(r relay) bool { return r.Annotations[templateAnnotation] == p.template }
+
 // relayFault is what the operator sees is wrong.
 func (p *pass) relayFault(r relay) *finding {
 	switch fault := podFault(r.Pod); {
 	case fault != nil:
 		// A broken pod that is being replaced must not make its own remedy read as failed.
-		return only(fault, r.Annotations[templateAnnotation] == p.template)
+		return only(fault, p.isCurrent(r))
 	case r.silence != nil:
 		return findingf(v1alpha1.ReasonRelayUnreachable,
 			"relay %s does not answer; check its node, and that network policies let the operator reach its admin port: %v", r.Name, r.silence)

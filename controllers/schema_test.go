@@ -37,7 +37,18 @@ var _ = Describe("The schema", func() {
 		file, _, err := renderConfig(spec)
 		Expect(err).NotTo(HaveOccurred())
 		Expect(yaml.Unmarshal(file, &defaults)).To(Succeed())
-		Expect(defaults).To(Equal(config.Default()))
+		wanted := config.Default()
+		wanted.Auth.HistoryWindow = config.Duration{}
+		Expect(defaults).To(Equal(wanted))
+		Expect(render("")).To(Equal(config.Default()))
+	})
+
+	It("writes no key that a 0.1.0 relay would refuse, unless the spec uses it", func() {
+		object := manifest("default", "chat", `{auth: {publicChannels: [news]}, rails: {rpcURL: "http://web/_anycable", trustSignatures: false}}`)
+		Expect(kube.Create(ctx, object, client.DryRunAll)).To(Succeed())
+		file, _, err := renderConfig(Must(decode(object)).Spec)
+		Expect(err).NotTo(HaveOccurred())
+		Expect(string(file)).NotTo(MatchRegexp(`historyWindow|presenceChannels|rpcChannels|trustSignatures`))
 	})
 
 	It("does not read as Current before the operator has seen the object", func() {
@@ -51,8 +62,9 @@ var _ = Describe("The schema", func() {
 		const settings = `
 tuning: {pollingInterval: 100ms, retention: 1d12h, lateCommitWindow: 1.5s}
 drain: {window: 0s}
-auth: {publicChannels: ["news/*", "no"], whisperChannels: ["1e3"], allowedOrigins: ["https://a.example"], webhook: {url: "http://web/a"}}
-rails: {rpcURL: "http://web/_anycable", channelPrefix: "a: #b"}
+auth: {publicChannels: ["news/*", "no"], whisperChannels: ["1e3"], allowedOrigins: ["https://a.example"], webhook: {url: "http://web/a"},
+  presenceChannels: ["rooms/*"], historyWindow: 0s}
+rails: {rpcURL: "http://web/_anycable", channelPrefix: "a: #b", rpcChannels: [ChatChannel, "Admin::AuditChannel"], trustSignatures: true}
 limits: {connections: 1, subscriptions: 2, commandsPerSecond: 3, commandBytes: 2000, payloadBytes: 3000,
   backlogBytes: 4000, totalBacklogBytes: 5000000000, replayMessages: 6, appCalls: 7}
 console: {enabled: true}`
@@ -63,13 +75,15 @@ console: {enabled: true}`
 		Expect(render(`rails: {rpcKeySecretRef: {name: a, key: b}}`).Rails).NotTo(BeNil())
 	})
 
-	It("takes and refuses the same durations and limits as the relay", func() {
+	It("takes and refuses the same durations, limits and class names as the relay", func() {
 		var specs []string
 		for _, value := range []string{
 			"", "0s", "0d", "-1s", "999us", "1ms", "999ms", "1s", "1m", "61s", "1h", "61m", "24h", "25h", "1d", "2d", "1.5d",
 			"3650d", "3651d", "87601h", "99999999999999999999h", "25", "soon",
 		} {
-			for _, field := range []string{"tuning: {pollingInterval", "tuning: {retention", "tuning: {lateCommitWindow", "drain: {window"} {
+			for _, field := range []string{
+				"tuning: {pollingInterval", "tuning: {retention", "tuning: {lateCommitWindow", "drain: {window", "auth: {historyWindow",
+			} {
 				specs = append(specs, fmt.Sprintf("%s: %q}", field, value))
 			}
 		}
@@ -78,6 +92,9 @@ console: {enabled: true}`
 			for _, value := range []int{0, 1, 1023, 1024, 10_001, 1_000_001, 10_000_001, 64<<20 + 1, 1<<30 + 1, 1<<40 + 1} {
 				specs = append(specs, fmt.Sprintf("limits: {%s: %d}", field, value))
 			}
+		}
+		for _, name := range []string{"ChatChannel", "A::B2_c", "ÉtéChannel", "", "*", "chat_channel", "::A", "A::", "A::b", "A B", "A\n"} {
+			specs = append(specs, fmt.Sprintf("rails: {rpcChannels: [%q]}", name))
 		}
 		for _, spec := range append(specs, "tuning: {pollingInterval: 1m, retention: 119s}") {
 			_, relayErr := config.Parse([]byte(spec))

@@ -38,6 +38,15 @@ func renderConfig(spec v1alpha1.RealtimeClusterSpec) ([]byte, config.Config, err
 	return file, parsed, nil
 }
 
+// checkStreamKey refuses what every relay would. The schema does not, because a rule there
+// would also refuse to scale the objects that were stored before it.
+func checkStreamKey(spec v1alpha1.RealtimeClusterSpec, parsed config.Config) error {
+	if err := parsed.CheckStreamKey(); err != nil && spec.Auth.StreamKeySecretRef != nil {
+		return findingf(v1alpha1.ReasonInvalidSpec, "%v", err)
+	}
+	return nil
+}
+
 // fitDrain holds a longer window back until the pods made for a shorter one are gone.
 // They would read it too, and be killed at the end of their grace period.
 func fitDrain(spec v1alpha1.RealtimeClusterSpec, window time.Duration, pods []corev1.Pod) v1alpha1.RealtimeClusterSpec {

@@ -92,6 +92,7 @@ type Drain struct {
 // +kubebuilder:validation:XValidation:rule="!has(self.requireJWT) || !self.requireJWT || has(self.jwtKeySecretRef)",message="requireJWT needs jwtKeySecretRef"
 type Auth struct {
 	// The key that verifies signed stream names. Several keys, one a line, overlap during a rotation.
+	// With rails, it needs rails.rpcURL or rails.trustSignatures.
 	StreamKeySecretRef *SecretKeyRef `json:"streamKeySecretRef,omitempty"`
 	// The bearer token for POST /_broadcast, which is off without it.
 	PublishKeySecretRef *SecretKeyRef `json:"publishKeySecretRef,omitempty"`
@@ -109,6 +110,16 @@ type Auth struct {
 	// +kubebuilder:validation:items:MinLength=1
 	// +kubebuilder:validation:items:MaxLength=512
 	WhisperChannels []string `json:"whisperChannels,omitempty"`
+	// Patterns of signed and public streams whose subscribers may join their presence and see who else has. Default: none.
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=512
+	PresenceChannels []string `json:"presenceChannels,omitempty"`
+	// How far back a subscriber with no cursor for the channel may ask for history, from 0s to 3650d. Default: 30s.
+	// ---
+	// The default is the relay's. One in the schema would reach every config file, and 0.1.0 relays refuse this key.
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+([dhms]|[mun]s))+$') || (self.contains('d') ? double(self.split('d')[0]) <= 3650.0 : duration(self) <= duration('87600h'))",message="must be between 0s and 3650d"
+	HistoryWindow Duration `json:"historyWindow,omitempty"`
 	// Origins, such as https://app.example.com, from which browsers may connect. Default: only the request's own.
 	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:items:MaxLength=512
@@ -130,6 +141,13 @@ type Rails struct {
 	RPCURL URL `json:"rpcURL,omitempty"`
 	// The bearer token for rpcURL.
 	RPCKeySecretRef *SecretKeyRef `json:"rpcKeySecretRef,omitempty"`
+	// The custom channel classes, such as ChatChannel, that may run through rpcURL. Any other is rejected. Default: none.
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MaxLength=512
+	// +kubebuilder:validation:items:Pattern=`^\p{Lu}[\p{L}\p{N}_]*(::\p{Lu}[\p{L}\p{N}_]*)*$`
+	RPCChannels []string `json:"rpcChannels,omitempty"`
+	// Let a signed name open its stream without asking the app, even after its holder has logged out. Default: false.
+	TrustSignatures bool `json:"trustSignatures,omitempty"`
 	// The channel_prefix of the app's cable.yml. Default: none.
 	// +kubebuilder:validation:MaxLength=512
 	ChannelPrefix string `json:"channelPrefix,omitempty"`

@@ -38,6 +38,11 @@ func (in *Auth) DeepCopyInto(out *Auth) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.PresenceChannels != nil {
+		in, out := &in.PresenceChannels, &out.PresenceChannels
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.AllowedOrigins != nil {
 		in, out := &in.AllowedOrigins, &out.AllowedOrigins
 		*out = make([]string, len(*in))
@@ -244,6 +249,11 @@ func (in *Rails) DeepCopyInto(out *Rails) {
 		in, out := &in.RPCKeySecretRef, &out.RPCKeySecretRef
 		*out = new(SecretKeyRef)
 		**out = **in
+	}
+	if in.RPCChannels != nil {
+		in, out := &in.RPCChannels, &out.RPCChannels
+		*out = make([]string, len(*in))
+		copy(*out, *in)
 	}
 }
 

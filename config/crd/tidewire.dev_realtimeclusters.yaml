@@ -79,6 +79,18 @@ spec:
                       type: string
                     maxItems: 256
                     type: array
+                  historyWindow:
+                    description: 'How far back a subscriber with no cursor for the
+                      channel may ask for history, from 0s to 3650d. Default: 30s.'
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be between 0s and 3650d
+                      rule: '!self.matches(''^([0-9.]+([dhms]|[mun]s))+$'') || (self.contains(''d'')
+                        ? double(self.split(''d'')[0]) <= 3650.0 : duration(self)
+                        <= duration(''87600h''))'
+                    - message: must be a duration such as 25ms, 1h30m or 1d
+                      rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                   jwtKeySecretRef:
                     description: The key that verifies JWT identification.
                     properties:
@@ -96,6 +108,15 @@ spec:
                     - key
                     - name
                     type: object
+                  presenceChannels:
+                    description: 'Patterns of signed and public streams whose subscribers
+                      may join their presence and see who else has. Default: none.'
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    maxItems: 256
+                    type: array
                   publicChannels:
                     description: 'Patterns, such as news/*, of channels that anyone
                       may read. Default: none.'
@@ -128,8 +149,9 @@ spec:
                       Default: false.'
                     type: boolean
                   streamKeySecretRef:
-                    description: The key that verifies signed stream names. Several
-                      keys, one a line, overlap during a rotation.
+                    description: |-
+                      The key that verifies signed stream names. Several keys, one a line, overlap during a rotation.
+                      With rails, it needs rails.rpcURL or rails.trustSignatures.
                     properties:
                       key:
                         description: The key within that Secret.
@@ -5195,6 +5217,16 @@ spec:
                       none.'
                     maxLength: 512
                     type: string
+                  rpcChannels:
+                    description: 'The custom channel classes, such as ChatChannel,
+                      that may run through rpcURL. Any other is rejected. Default:
+                      none.'
+                    items:
+                      maxLength: 512
+                      pattern: ^\p{Lu}[\p{L}\p{N}_]*(::\p{Lu}[\p{L}\p{N}_]*)*$
+                      type: string
+                    maxItems: 256
+                    type: array
                   rpcKeySecretRef:
                     description: The bearer token for rpcURL.
                     properties:
@@ -5221,6 +5253,10 @@ spec:
                     - message: must be an http:// or https:// URL
                       rule: isURL(self) && url(self).getScheme() in ['http', 'https']
                         && size(url(self).getHost()) > 0
+                  trustSignatures:
+                    description: 'Let a signed name open its stream without asking
+                      the app, even after its holder has logged out. Default: false.'
+                    type: boolean
                 type: object
               replicas:
                 default: 2
