@@ -73,7 +73,7 @@ func (t *trial) setCrowdCost(used usage, size int) {
 // throughApp subscribes to a channel that the app runs.
 func throughApp(s *systems.Server) systems.Dialect {
 	return func(_ int, channel string) load.Handshake {
-		subscribe := wire.Command{Command: "subscribe", Identifier: wire.Identifier("RoomChannel", "room", channel)}
+		subscribe := wire.Command{Command: "subscribe", Identifier: wire.Identifier(systems.AppChannel, "room", channel)}
 		return systems.Cable(s.Relays[0].Addr, systems.Plain, subscribe)
 	}
 }

@@ -47,6 +47,7 @@ func (a *app) reload(change func()) {
 
 var _ = Describe("The operator, under 1,000 connections,", onNode, Ordered, func() {
 	const auth = "auth: {publicChannels: [room], streamKeySecretRef: {name: keys, key: streams}}\n"
+	const oldKey, newKey = "the-old-stream-key", "the-new-stream-key"
 	var (
 		app         *app
 		url         string
@@ -86,7 +87,7 @@ var _ = Describe("The operator, under 1,000 connections,", onNode, Ordered, func
 		// The publisher's own login must outlast the rotation.
 		app.Pool = Must(pgxpool.New(context.Background(), app.DB.AsSuperuser().URL()))
 		DeferCleanup(app.Pool.Close)
-		app.setSecret("keys", "streams", "old")
+		app.setSecret("keys", "streams", oldKey)
 		app.deploy(twoRelays + auth + "tuning: {lateCommitWindow: 1h}")
 		url = app.serviceURL()
 
@@ -157,16 +158,16 @@ var _ = Describe("The operator, under 1,000 connections,", onNode, Ordered, func
 	})
 
 	It("overlaps old and new stream keys, and keeps the last good ones when given a bad one", func() {
-		app.reload(func() { app.setSecret("keys", "streams", "new\nold\n") })
-		Expect([]bool{admits(signedWith("old")), admits(signedWith("new"))}).To(Equal([]bool{true, true}))
+		app.reload(func() { app.setSecret("keys", "streams", newKey+"\n"+oldKey+"\n") })
+		Expect([]bool{admits(signedWith(oldKey)), admits(signedWith(newKey))}).To(Equal([]bool{true, true}))
 
 		app.setSecret("keys", "streams", "base64:!")
 		app.expectFault("InvalidConfig", "not Base64")
 		Expect(app.condition(v1alpha1.Delivering)()).To(HaveField("Status", metav1.ConditionTrue))
-		Expect(admits(signedWith("old"))).To(BeTrue())
+		Expect(admits(signedWith(oldKey))).To(BeTrue())
 
-		app.reload(func() { app.setSecret("keys", "streams", "new") })
-		Expect([]bool{admits(signedWith("old")), admits(signedWith("new"))}).To(Equal([]bool{false, true}))
+		app.reload(func() { app.setSecret("keys", "streams", newKey) })
+		Expect([]bool{admits(signedWith(oldKey)), admits(signedWith(newKey))}).To(Equal([]bool{false, true}))
 	})
 
 	It("changes auth rules, and shows the connections in kubectl get", func() {

@@ -15,7 +15,7 @@ import (
 
 var _ = Describe("A Turbo page in Chromium", onNode, func() {
 	It("ends with exactly the 10,000 tokens that were streamed during a rollout", func() {
-		const tokens, key = 10_000, "stream-key"
+		const tokens, key = 10_000, "stream-key-of-the-page"
 		app := newApp()
 		app.setSecret("chat-keys", "streams", key)
 		app.deploy("replicas: 2\ndrain: {window: 2s}\nauth: {streamKeySecretRef: {name: chat-keys, key: streams}}")

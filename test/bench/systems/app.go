@@ -7,6 +7,9 @@ import (
 	"path"
 )
 
+// AppChannel is the channel class that the app runs.
+const AppChannel = "RoomChannel"
+
 // serveApp stands in for Rails. It admits everyone at once, and streams to each subscription the room in its identifier.
 func (s *Server) serveApp() (url string) {
 	app := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {

@@ -18,7 +18,7 @@ import (
 )
 
 // publishKey guards HTTP publishing on every server.
-const publishKey = "benchmark"
+const publishKey = "benchmark-publish-key"
 
 // Lab is what all runs share.
 type Lab struct {

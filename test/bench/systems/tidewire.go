@@ -33,7 +33,7 @@ func (t Tidewire) start(ctx context.Context, lab *Lab, s *Server) error {
 		return err
 	}
 	options := relay.Options{
-		DatabaseURL: db.URL(), Config: `auth: {publicChannels: ["*"]}`,
+		DatabaseURL: db.URL(), Config: `auth: {publicChannels: ["*"], presenceChannels: ["*"]}`,
 		Env: map[string]string{config.PublishKeyVar: publishKey},
 	}
 	if err := lab.Relay.Migrate(ctx, options); err != nil {
@@ -43,7 +43,7 @@ func (t Tidewire) start(ctx context.Context, lab *Lab, s *Server) error {
 		options.Config += fmt.Sprintf("\ntuning: {retention: %s}", t.Retention)
 	}
 	if t.App {
-		options.Config += fmt.Sprintf("\nrails: {rpcURL: %q}", s.serveApp())
+		options.Config += fmt.Sprintf("\nrails: {rpcURL: %q, rpcChannels: [%s]}", s.serveApp(), AppChannel)
 		options.Env[config.RPCKeyVar] = publishKey
 	}
 	options.Profiling = lab.Profiling
