@@ -48,11 +48,11 @@ func read(directory fs.FS, name string) (suites []types.Report, err error) {
 	return suites, err
 }
 
-// add counts a node such as BeforeSuite only if it failed.
 func (t *total) add(suite types.Report) {
-	t.passed += suite.SpecReports.WithLeafNodeType(types.NodeTypeIt).CountWithState(types.SpecStatePassed)
-	failed := suite.SpecReports.CountWithState(types.SpecStateFailureStates)
-	// A suite that did not compile has no node to blame.
+	specs := suite.SpecReports.WithLeafNodeType(types.NodeTypeIt)
+	t.passed += specs.CountWithState(types.SpecStatePassed)
+	failed := specs.CountWithState(types.SpecStateFailureStates)
+	// A suite can fail with no spec to blame: it did not compile, or its BeforeSuite failed.
 	if !suite.SuiteSucceeded {
 		failed = max(failed, 1)
 	}

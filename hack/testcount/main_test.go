@@ -19,7 +19,9 @@ func TestTestcount(t *testing.T) {
 }
 
 func suite(succeeded bool, beforeSuite types.SpecState, specs ...types.SpecState) types.Report {
-	nodes := types.SpecReports{{LeafNodeType: types.NodeTypeBeforeSuite, State: beforeSuite}}
+	// Each of two processes reports its own BeforeSuite.
+	setUp := types.SpecReport{LeafNodeType: types.NodeTypeBeforeSuite, State: beforeSuite}
+	nodes := types.SpecReports{setUp, setUp}
 	for _, state := range specs {
 		nodes = append(nodes, types.SpecReport{LeafNodeType: types.NodeTypeIt, State: state})
 	}
