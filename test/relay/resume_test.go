@@ -159,11 +159,20 @@ var _ = Describe("Resuming Action Cable's extended protocol", func() {
 				resumeAfter(wire.Position{Epoch: good.Epoch, Offset: 1<<64 - 1}),
 				resumeAfter(wire.Position{}),
 				map[string]any{"streams": "all"},
-				wire.History{Since: 1},
 			} {
 				toldAndStillLive(r, bad)
 			}
-			Expect(r.Metric("tidewire_resumes_total", `outcome="not_in_log"`)).To(BeEquivalentTo(6))
+			Expect(r.Metric("tidewire_resumes_total", `outcome="not_in_log"`)).To(BeEquivalentTo(5))
+		})
+
+		It("says so for a time before the log began, and then gives what auth.historyWindow allows", func() {
+			r := startRelay(db, relay.Options{Config: "auth: {publicChannels: [chat], historyWindow: 1h}"})
+			resumePoint(db, r)
+			cable := resumeWith(r, wire.History{Since: 1})
+			Expect(resumeReads(cable, 2)).To(Equal([]string{"reject_history", `"seen"`}))
+			insert(db.Pool, "chat", `"live"`)
+			Expect(resumeReads(cable, 1)).To(Equal([]string{`"live"`}))
+			Expect(r.Metric("tidewire_resumes_total", `outcome="not_in_log"`)).To(BeEquivalentTo(1))
 		})
 
 		It("says so past retention, but not to a client that had everything", func() {
