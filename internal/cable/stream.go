@@ -176,8 +176,8 @@ func (l lineage) since(since time.Time) log.Start {
 		// Its clock is so fast that what it missed cannot be known.
 		return log.Start{}
 	}
-	if firstSeen := l.firstSeen + 1; since.Unix() > firstSeen && l.reconnected {
-		since = time.Unix(max(firstSeen, since.Add(-sinceMargin).Unix()), 0)
+	if since.Unix() > l.firstSeen && l.reconnected {
+		since = time.Unix(max(l.firstSeen, since.Add(-sinceMargin).Unix()), 0)
 	}
 	return log.Start{Since: since}
 }

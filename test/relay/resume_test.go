@@ -103,6 +103,18 @@ var _ = Describe("Resuming Action Cable's extended protocol", func() {
 		Expect(resumeReads(cable, 2)).To(Equal([]string{"1", "confirm_history"}))
 	})
 
+	It("gives a returning client what came in the second that it first connected, though a ping has moved its since on", func() {
+		r := startRelay(db, relay.Options{Config: allPublic})
+		connected := time.Now().Unix() + 1
+		time.Sleep(time.Until(time.Unix(connected, 0)))
+		sid := next(dialCable(r.URL, resumeExtended).Frames).SID
+		resumePoint(db, r)
+
+		cable := subscribeCable(r.URL, wire.Options{Extended: true, Query: url.Values{"sid": {sid}}})
+		Expect(cable.Send(wire.Command{Command: "subscribe", Identifier: resumeChat, History: &wire.History{Since: connected + 1}})).To(Succeed())
+		Expect(resumeReads(cable, 2)).To(Equal([]string{"confirm_subscription", `"seen"`}))
+	})
+
 	It("prefers a position to since, also when since is false", func() {
 		r := startRelay(db, relay.Options{Config: allPublic})
 		position := resumePoint(db, r)
