@@ -25,6 +25,7 @@ linters:
         - github.com/onsi/gomega/gbytes
         - github.com/onsi/gomega/gexec
         - github.com/onsi/gomega/gstruct
+        - github.com/tidewire/tidewire/test/support/relayspec
         - github.com/tidewire/tidewire/test/support/spec
   exclusions:
     presets: [comments, std-error-handling]

@@ -1,0 +1,113 @@
+package delivery_test
+
+import (
+	"net/http"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/test/support/relay"
+	. "github.com/tidewire/tidewire/test/support/relayspec"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+var _ = Describe("Draining on SIGTERM", func() {
+	var db *Database
+	BeforeEach(func() { db = NewDatabase() })
+	draining := func(r *relay.Relay) {
+		GinkgoHelper()
+		Expect(r.Signal(syscall.SIGTERM)).To(Succeed())
+		Eventually(r.Ready).Should(BeFalse())
+	}
+
+	It("exits at once with no connections, and as soon as the last one leaves", func() {
+		relays := StartRelays(2, db, relay.Options{Config: "drain: {window: 1h}"})
+		Expect(relays[0].Signal(syscall.SIGTERM)).To(Succeed())
+		Expect(relays[0].Wait(Soon())).To(BeZero())
+
+		cable := SubscribeCable(relays[1].URL, wire.Options{})
+		draining(relays[1])
+		cable.Close()
+		Expect(relays[1].Wait(Soon())).To(BeZero())
+	})
+
+	It("turns unready, but goes on answering and delivering; later it sheds newcomers so that they try again", func() {
+		r := StartRelay(db, relay.Options{Config: AllPublic + "drain: {window: 1h}"})
+		old := SubscribeCable(r.URL, wire.Options{}, chat)
+		draining(r)
+		fresh := SubscribeCable(r.URL, wire.Options{}, chat)
+		Insert(db.Pool, "chat", "1")
+		Expect(Next(old.Frames).Message).To(MatchJSON("1"))
+		Expect(Next(fresh.Frames).Message).To(MatchJSON("1"))
+
+		Eventually(func() error {
+			socket, err := wire.DialSocket(Soon(), r.URL, wire.Options{})
+			if err == nil {
+				_ = socket.Close()
+			}
+			return err
+		}).WithPolling(200 * time.Millisecond).Should(MatchError(wire.StatusError(http.StatusServiceUnavailable)))
+		shed := OpenStream(r.URL, wire.Options{})
+		Eventually(shed.Done()).Should(BeClosed())
+		Expect(shed.Retry()).To(BeNumerically(">=", time.Second))
+		Expect(wire.Post(Soon(), r.URL, "subscribe", "chat", wire.Options{UID: "elsewhere"})).To(Equal(http.StatusNoContent))
+	})
+
+	It("spreads its goodbyes over the window, and tells each client to reconnect", func() {
+		const clients, window = 40, 8 * time.Second
+		r := StartRelay(db, relay.Options{Config: AllPublic + "drain: {window: 8s}"})
+		var leaving sync.WaitGroup
+		left := make([]time.Time, clients)
+		for i := range left {
+			cable := SubscribeCable(r.URL, wire.Options{}, chat)
+			leaving.Go(func() {
+				defer GinkgoRecover()
+				Expect(Next(cable.Frames).Raw).To(MatchJSON(`{"type":"disconnect","reason":"server_restart","reconnect":true}`))
+				left[i] = time.Now()
+				cable.Close()
+			})
+		}
+		signalled := time.Now()
+		draining(r)
+		leaving.Wait()
+		Expect(r.Wait(Soon())).To(BeZero())
+
+		// Load can only make a goodbye late.
+		slices.SortFunc(left, time.Time.Compare)
+		for i, at := range left {
+			Expect(at.Sub(signalled)).To(BeNumerically(">=", window*time.Duration(i)/clients))
+		}
+		Expect(left[clients-1].Sub(left[0])).To(BeNumerically(">", window/4), "they must not all wait for the end")
+	})
+
+	It("closes the oldest connections first", func() {
+		r := StartRelay(db, relay.Options{Config: "drain: {window: 12s}"})
+		var cables []*wire.Cable
+		for range 6 {
+			cables = append(cables, SubscribeCable(r.URL, wire.Options{}))
+		}
+		draining(r)
+		for _, cable := range cables[:2] {
+			Expect(Next(cable.Frames).Type).To(Equal("disconnect"))
+			cable.Close()
+		}
+		Expect(cables[5].Frames).NotTo(Receive())
+	})
+
+	It("hands resuming clients to another relay with nothing lost, repeated or reordered", func() {
+		relays := StartRelays(2, db, relay.Options{Config: AllPublic + "drain: {window: 3s}"})
+		service := StartProxy(relays[0].Addr)
+		clients := gatherAudience("http://"+service.Addr, 40)
+		clients.addRealClients("http://"+service.Addr, relays[1].URL)
+		stop := PublishNumbers(db, 10*time.Millisecond)
+
+		service.SetTargets(relays[1].Addr)
+		draining(relays[0])
+		Expect(relays[0].Wait(Soon())).To(BeZero())
+		clients.expectExactly(stop())
+	})
+})

@@ -1,0 +1,162 @@
+package store_test
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/config"
+	pool "github.com/tidewire/tidewire/internal/postgres"
+	"github.com/tidewire/tidewire/internal/schema"
+	"github.com/tidewire/tidewire/test/support/postgres"
+	. "github.com/tidewire/tidewire/test/support/relayspec"
+	. "github.com/tidewire/tidewire/test/support/spec"
+	"github.com/tidewire/tidewire/test/support/wire"
+)
+
+var versions = []int{15, 18}
+
+// setup is one way to reach a server.
+type setup struct {
+	server postgres.Endpoint
+	pooled bool
+}
+
+// onEachSetup declares specs for each version of PostgreSQL, and once more through PgBouncer.
+func onEachSetup(subject string, specs func(*setup)) bool {
+	for _, version := range versions {
+		Describe(fmt.Sprintf("%s, on PostgreSQL %d,", subject, version), Ordered, ContinueOnFailure, func() {
+			setup := &setup{}
+			BeforeAll(func() {
+				if setup.server = Shared.Postgres; setup.server.Version != version {
+					setup.server = StartPostgres(postgres.Options{Version: version}).Endpoint
+				}
+			})
+			specs(setup)
+		})
+	}
+	return Describe(subject+", through PgBouncer,", func() {
+		setup := &setup{pooled: true}
+		BeforeEach(func() { setup.server = Shared.Postgres })
+		specs(setup)
+	})
+}
+
+func (s *setup) empty() *Database {
+	GinkgoHelper()
+	created := Must(s.server.CreateDatabase(Soon()))
+	DeferCleanup(func() error { return created.Drop(Soon()) })
+	if s.pooled {
+		return ThroughPgBouncer(Connect(created))
+	}
+	return Connect(created)
+}
+
+func (s *setup) migrated() *Database {
+	GinkgoHelper()
+	return install(s.empty())
+}
+
+// install migrates without starting a process.
+func install(db *Database) *Database {
+	GinkgoHelper()
+	connection := Must(pool.Open(db.URL(), 1))
+	defer connection.Close()
+	Must(schema.Migrate(Soon(), connection, config.Default()))
+	return db
+}
+
+// ownServer is a migrated database on a server that the spec may break.
+func ownServer(options postgres.Options) (*postgres.Server, *Database) {
+	GinkgoHelper()
+	server := StartPostgres(options)
+	return server, install(Connect(Must(server.CreateDatabase(Soon()))))
+}
+
+// advance does what a relay does, with no lateCommitWindow, until all that is visible is in the log.
+func advance(on postgres.Querier) {
+	GinkgoHelper()
+	for Scalar[bool](on, `select more from tidewire.advance('0', 10000)`) {
+	}
+}
+
+// prove advances often enough to put every gap through the proof.
+func prove(on postgres.Querier) {
+	GinkgoHelper()
+	for range 4 {
+		advance(on)
+	}
+}
+
+// ids lists the rows in the log, in its order.
+func ids(on postgres.Querier) []int64 {
+	GinkgoHelper()
+	return Scalar[[]int64](on, `select array(select message_id from tidewire.log
+		where message_id is not null and position > (select position from tidewire.origin) order by position)`)
+}
+
+// openGaps counts gaps, hot and parked.
+func openGaps(on postgres.Querier) int {
+	GinkgoHelper()
+	return Scalar[int](on, `select (tidewire.observe('1 day', '1s') ->> 'openGaps')::integer`)
+}
+
+// fill inserts the ledger's messages from one number to another, in one statement.
+func fill(on postgres.Querier, channel string, from, to int) {
+	GinkgoHelper()
+	Scalar[int](on, `with inserted as (
+		insert into solid_cable_messages (channel, payload, channel_hash, created_at)
+		select $1, convert_to('{"n":' || n || '}', 'UTF8'), $2, now() at time zone 'UTC' from generate_series($3::integer, $4) n
+		returning 1) select count(*) from inserted`, []byte(channel), postgres.ChannelHash(channel), from, to)
+}
+
+func countRows(on postgres.Querier, table string) func() int {
+	return func() int { return Scalar[int](on, `select count(*) from `+table) }
+}
+
+// reader is a subscriber that keeps what it is sent.
+type reader struct {
+	*wire.Subscriber
+	mu       sync.Mutex
+	payloads []string
+}
+
+func subscribe(protocol wire.Protocol, url, channel string) *reader {
+	GinkgoHelper()
+	if protocol != wire.Transmit {
+		channel = wire.Public(channel)
+	}
+	reader := &reader{}
+	reader.Subscriber = StartSubscriber(wire.Subscription{
+		Protocol: protocol, URL: url, Channels: []string{channel}, RetryDelay: 50 * time.Millisecond,
+		OnMessage: func(_ string, payload []byte) {
+			reader.mu.Lock()
+			defer reader.mu.Unlock()
+			reader.payloads = append(reader.payloads, string(payload))
+		},
+	})
+	return reader
+}
+
+func (r *reader) Payloads() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.payloads)
+}
+
+// expect waits until exactly these have arrived.
+func (r *reader) expect(payloads ...string) {
+	GinkgoHelper()
+	Eventually(r.Payloads).Should(Equal(payloads))
+}
+
+// expectWaiting waits until a number of the database's sessions are blocked by a lock.
+func expectWaiting(db *Database, sessions int) {
+	GinkgoHelper()
+	Eventually(countRows(db.Pool, `pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'`)).
+		Should(BeNumerically(">=", sessions))
+}
