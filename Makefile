@@ -9,7 +9,7 @@ GINKGO = go tool ginkgo --procs=$(PROCS) --keep-going
 lint generate verify test-e2e: export CGO_ENABLED = 0
 lint generate verify test-e2e: export GOFLAGS += -trimpath
 
-.PHONY: help demo test test-e2e bench lint dist generate verify go
+.PHONY: help demo test test-e2e fuzz bench lint dist generate verify go
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
@@ -23,6 +23,9 @@ test: go ## Run every test that needs no cluster; ARGS go to Ginkgo
 
 test-e2e: go ## Run the tests that need a cluster; ARGS go to Ginkgo
 	@hack/e2e.sh $(GINKGO) $(ARGS)
+
+fuzz: go ## Fuzz each parser for FUZZTIME, which is 10s unless set
+	@hack/fuzz.sh
 
 bench: go ## Run the benchmark; ARGS go to test/bench, such as -list or -h
 	@hack/tools.sh postgres-18

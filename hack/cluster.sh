@@ -27,7 +27,7 @@ prepare() {
   (cd "$ROOT" && static_build -o "$STATE/bin/" ./hack/expose ./hack/pause)
   mkdir "$STATE/pause"
   mv "$STATE/bin/pause" "$STATE/pause"
-  "$ROOT/hack/pack.sh" "$STATE/pause" /pause localhost/pause:1 "$STATE/pause.tar"
+  pack localhost/pause:1 /pause "$STATE/pause.tar" "$(go env GOARCH)=$STATE/pause"
 }
 
 start() {

@@ -8,5 +8,4 @@ rootfs=$(mktemp -d)
 trap 'rm -rf "$rootfs"' EXIT
 say "Building $IMAGE:$VERSION (a few minutes the first time)"
 "$ROOT/hack/rootfs.sh" "$rootfs"
-chmod 755 "$rootfs"
-"$ROOT/hack/pack.sh" "$rootfs" /tidewire "$IMAGE:$VERSION" "$1"
+pack "$IMAGE:$VERSION" /tidewire "$1" "$(go env GOARCH)=$rootfs"

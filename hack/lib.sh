@@ -25,6 +25,9 @@ static_build() {
     -ldflags "-s -w -X github.com/tidewire/tidewire/internal/version.Version=$VERSION" "$@"
 }
 
+# pack NAME:TAG ENTRYPOINT OUT.tar ARCHITECTURE=DIR...
+pack() { CGO_ENABLED=0 go -C "$ROOT" run -trimpath ./hack/pack -name "$1" -entrypoint "$2" -o "$(realpath -m "$3")" "${@:4}"; }
+
 export CLUSTER=${CLUSTER:-test}
 STATE=$ROOT/.run/$CLUSTER
 # Inside the node, .tools and the state are mounted at short paths that every user can enter.
