@@ -22,7 +22,7 @@ need() { command -v "$1" >/dev/null || die "$1 is missing: $2"; }
 # Everything that ships or is linted is compiled with the same flags, so that it is compiled once.
 static_build() {
   CGO_ENABLED=0 go build -trimpath -buildvcs=false \
-    -ldflags "-s -w -X github.com/tidewire/tidewire/internal/version.Version=$VERSION" "$@"
+    -ldflags "-s -w -X github.com/tidewire/tidewire/internal/status.Version=$VERSION" "$@"
 }
 
 # pack NAME:TAG ENTRYPOINT OUT.tar ARCHITECTURE=DIR...

@@ -24,7 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/tidewire/tidewire/controllers"
-	"github.com/tidewire/tidewire/internal/version"
+	"github.com/tidewire/tidewire/internal/status"
 )
 
 func main() {
@@ -42,7 +42,7 @@ func main() {
 	command := &cobra.Command{
 		Use:          "tidewire-operator",
 		Short:        "Run the RealtimeCluster controller",
-		Version:      version.Version,
+		Version:      status.Version,
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
 		RunE:         func(command *cobra.Command, _ []string) error { return run(command.Context(), base, options) },
@@ -80,7 +80,7 @@ func run(ctx context.Context, base manager.Options, options controllers.Options)
 	if err := mgr.AddHealthzCheck("ping", healthz.Ping); err != nil {
 		return err
 	}
-	logger.Info("starting", "version", version.Version, "relayImage", options.RelayImage, "namespaces", options.Namespaces)
+	logger.Info("starting", "version", status.Version, "relayImage", options.RelayImage, "namespaces", options.Namespaces)
 	return mgr.Start(ctx)
 }
 

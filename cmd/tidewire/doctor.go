@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tidewire/tidewire/internal/doctor"
+	"github.com/tidewire/tidewire/internal/cli"
 )
 
 func doctorCommand() *cobra.Command {
@@ -15,7 +15,7 @@ func doctorCommand() *cobra.Command {
 		Long:  "Check the config and the database, and say what to fix. It changes nothing, and fails if a line starts with FIX.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return doctor.Examine(cmd.Context(), configPath(cmd), os.Stdout)
+			return cli.Doctor(cmd.Context(), configPath(cmd), os.Stdout)
 		},
 	}
 }

@@ -9,9 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tidewire/tidewire/internal/config"
-	"github.com/tidewire/tidewire/internal/postgres"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/version"
+	"github.com/tidewire/tidewire/internal/store/postgres"
 )
 
 func main() {
@@ -22,7 +21,7 @@ func main() {
 
 Secrets come from the environment, or from the file that NAME_FILE names:
   DATABASE_URL  TIDEWIRE_STREAM_KEY  TIDEWIRE_PUBLISH_KEY  TIDEWIRE_RPC_KEY  TIDEWIRE_JWT_KEY`,
-		Version:       version.Version,
+		Version:       status.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -39,17 +38,17 @@ Secrets come from the environment, or from the file that NAME_FILE names:
 func configPath(cmd *cobra.Command) string { return cmd.Flag("config").Value.String() }
 
 // withDatabase runs a command that needs the settings and one connection.
-func withDatabase(run func(ctx context.Context, db *postgres.DB, settings *config.Settings, args []string) error) func(*cobra.Command, []string) error {
+func withDatabase(run func(ctx context.Context, store *postgres.Store, settings *config.Settings, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		settings, err := config.Load(configPath(cmd))
 		if err != nil {
 			return err
 		}
-		db, err := postgres.Open(settings.DatabaseURL, 1)
+		store, err := postgres.Open(settings.DatabaseURL, settings.Database, 1)
 		if err != nil {
 			return err
 		}
-		defer db.Close()
-		return run(cmd.Context(), db, settings, args)
+		defer store.Close()
+		return run(cmd.Context(), store, settings, args)
 	}
 }

@@ -13,12 +13,11 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/tidewire/tidewire/internal/auth"
+	"github.com/tidewire/tidewire/internal/cli"
 	"github.com/tidewire/tidewire/internal/config"
-	"github.com/tidewire/tidewire/internal/log"
-	"github.com/tidewire/tidewire/internal/postgres"
-	"github.com/tidewire/tidewire/internal/schema"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/tail"
+	"github.com/tidewire/tidewire/internal/store/postgres"
 )
 
 func migrateCommand() *cobra.Command {
@@ -26,8 +25,8 @@ func migrateCommand() *cobra.Command {
 		Use:   "migrate",
 		Short: "Install or upgrade the schema",
 		Args:  cobra.NoArgs,
-		RunE: withDatabase(func(ctx context.Context, db *postgres.DB, settings *config.Settings, _ []string) error {
-			version, err := schema.Migrate(ctx, db, settings.Config)
+		RunE: withDatabase(func(ctx context.Context, store *postgres.Store, settings *config.Settings, _ []string) error {
+			version, err := store.Migrate(ctx, settings.Config)
 			if err == nil {
 				fmt.Printf("schema %s is at version %d\n", settings.Database.Schema, version)
 			}
@@ -37,14 +36,14 @@ func migrateCommand() *cobra.Command {
 }
 
 func publishCommand() *cobra.Command {
-	var publication log.Publication
+	var publication eventlog.Publication
 	var excluded []string
 	cmd := &cobra.Command{
 		Use:     "publish CHANNEL [JSON]",
 		Short:   "Publish a message, given as an argument or on standard input",
 		Example: `  tidewire publish news/today '{"title":"Hello"}'`,
 		Args:    cobra.RangeArgs(1, 2),
-		RunE: withDatabase(func(ctx context.Context, db *postgres.DB, settings *config.Settings, args []string) (err error) {
+		RunE: withDatabase(func(ctx context.Context, store *postgres.Store, settings *config.Settings, args []string) (err error) {
 			if len(excluded) > 1 {
 				return errors.New("--exclude takes one connection: tidewire.publish in SQL takes more")
 			}
@@ -58,17 +57,11 @@ func publishCommand() *cobra.Command {
 			if err := publication.Validate(limit); err != nil {
 				return err
 			}
-			published, err := log.New(db, settings.Database).Publish(ctx, []log.Publication{publication})
-			if errors.Is(err, log.ErrKeyInUse) {
-				return err
-			}
-			if err != nil {
-				return postgres.Explain(err)
-			}
-			if published == 0 {
+			published, err := store.Publish(ctx, []eventlog.Publication{publication})
+			if err == nil && published == 0 {
 				fmt.Fprintln(os.Stderr, "not published again: this key was already used on the channel")
 			}
-			return nil
+			return err
 		}),
 	}
 	cmd.Flags().StringVar(&publication.IdempotencyKey, "key", "", "publish nothing if this `key` was already used on the channel")
@@ -81,8 +74,8 @@ func tailCommand() *cobra.Command {
 		Use:   "tail [CHANNEL...]",
 		Short: "Print messages as they commit, one JSON object a line",
 		Long:  "Print messages as they commit, one JSON object a line: on the given channels, or on all. It needs a relay's grants, but no relay.",
-		RunE: withDatabase(func(ctx context.Context, db *postgres.DB, settings *config.Settings, channels []string) error {
-			return tail.Print(ctx, log.New(db, settings.Database), settings.Config, channels, os.Stdout, os.Stderr)
+		RunE: withDatabase(func(ctx context.Context, store *postgres.Store, settings *config.Settings, channels []string) error {
+			return cli.Tail(ctx, store, settings.Config, channels, os.Stdout, os.Stderr)
 		}),
 	}
 }
@@ -102,7 +95,7 @@ func signCommand() *cobra.Command {
 			case auth.IsInternal(args[0]):
 				return errors.New("no client may read an internal channel")
 			}
-			if err := log.ValidateChannel(args[0]); err != nil {
+			if err := eventlog.ValidateChannel(args[0]); err != nil {
 				return err
 			}
 			_, err = fmt.Println(auth.Sign(settings.StreamKeys[0], args[0]))

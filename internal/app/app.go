@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/time/rate"
 
 	"github.com/tidewire/tidewire/internal/config"
@@ -59,8 +60,7 @@ func New(settings func() *config.Settings) *Client {
 
 // Call is one POST of JSON.
 type Call struct {
-	// Name labels the metrics.
-	Name   string
+	Kind   *metrics.AppCall
 	URL    string
 	Header http.Header
 	Body   any
@@ -78,11 +78,11 @@ func (c *Client) Post(ctx context.Context, call Call) error {
 	case slots <- struct{}{}:
 		defer func() { <-slots }()
 	case <-ctx.Done():
-		metrics.AppCalls.WithLabelValues(call.Name, "abandoned").Inc()
+		call.Kind.Abandoned.Inc()
 		return ctx.Err()
 	}
 
-	started, outcome := time.Now(), "answered"
+	started, outcome := time.Now(), call.Kind.Answered
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(call.Timeout, defaultTimeout))
 	defer cancel()
 	err := c.send(ctx, call)
@@ -90,11 +90,21 @@ func (c *Client) Post(ctx context.Context, call Call) error {
 		if ctx.Err() != nil {
 			err = ErrUnanswered
 		}
-		outcome = "failed"
-		c.warnings.Do(func() { slog.Warn("a call to the app failed", "call", call.Name, "error", err) })
+		outcome = call.Kind.Failed
+		c.warnings.Do(func() { slog.Warn("a call to the app failed", "call", call.Kind.Name, "error", err) })
 	}
-	metrics.AppCalls.WithLabelValues(call.Name, outcome).Inc()
-	metrics.AppCallTime.WithLabelValues(call.Name).Observe(time.Since(started).Seconds())
+	outcome.Inc()
+	call.Kind.Time.Observe(time.Since(started).Seconds())
+	return err
+}
+
+// Retry repeats a call that fails, after jittered pauses that grow to about three seconds. It gives up when ctx ends,
+// or after that many tries unless they are 0.
+func Retry(ctx context.Context, tries uint, call func() error) error {
+	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, call() }, backoff.WithMaxTries(tries),
+		backoff.WithBackOff(&backoff.ExponentialBackOff{
+			InitialInterval: 200 * time.Millisecond, Multiplier: 3, MaxInterval: 3 * time.Second, RandomizationFactor: 0.25,
+		}))
 	return err
 }
 

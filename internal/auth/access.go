@@ -1,8 +1,6 @@
 package auth
 
-import (
-	"github.com/tidewire/tidewire/internal/log"
-)
+import "github.com/tidewire/tidewire/internal/eventlog"
 
 // The Action Cable channels that a relay can serve by itself.
 const (
@@ -93,7 +91,7 @@ func (p *Policy) byPattern(name string) (Grant, *Refusal) {
 }
 
 func checkName(name string) *Refusal {
-	if err := log.ValidateChannel(name); err != nil {
+	if err := eventlog.ValidateChannel(name); err != nil {
 		return &Refusal{Cause: err.Error()}
 	}
 	if IsInternal(name) {

@@ -13,7 +13,7 @@ func (p *Policy) AdmitsOrigin(response http.ResponseWriter, request *http.Reques
 	if p.allowsOrigin(request) {
 		return true
 	}
-	metrics.Refusals.WithLabelValues("origin").Inc()
+	metrics.RefusedOrigin.Inc()
 	refusal := Refusal{Cause: causeForeignOrigin, Name: request.Header.Get("Origin")}
 	refusal.Log()
 	http.Error(response, refusal.Cause, http.StatusForbidden)

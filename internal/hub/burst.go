@@ -3,19 +3,19 @@ package hub
 import (
 	"slices"
 
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 )
 
-// burstEntries is how far behind the log a hub must be for its pace to be none that a reader should have to keep.
-const burstEntries = log.AdvanceBatch
+// burstEntries is the size of a burst: so many entries at once that the relay sends them faster than clients can read.
+const burstEntries = eventlog.AdvanceBatch
 
-// Laggard is a Receiver that must know when its subscription stops being live. CaughtUp will be called again.
-type Laggard interface {
+// Pausable is a Receiver that must know when its subscription stops being live. CaughtUp will be called again.
+type Pausable interface {
 	FellBehind(*Turn)
 }
 
 // leaveBehind has readers that cannot keep up with a burst of entries fetch the rest at their own pace.
-func (t *Turn) leaveBehind(entries []log.Entry) {
+func (t *Turn) leaveBehind(entries []eventlog.Entry) {
 	seen := map[int64]bool{}
 	for _, entry := range entries {
 		if seen[entry.ChannelHash] {
@@ -25,7 +25,7 @@ func (t *Turn) leaveBehind(entries []log.Entry) {
 		for _, c := range t.hub.channels[entry.ChannelHash] {
 			for _, g := range slices.Clone(c.groups) {
 				for _, subscription := range slices.Clone(g.subscriptions) {
-					if conn := subscription.conn; conn.out.FarBehind() && !conn.closed.Load() {
+					if conn := subscription.conn; conn.out.FarBehind() && conn.ClosedFor() == nil {
 						t.fallBehind(subscription)
 					}
 				}
@@ -37,8 +37,8 @@ func (t *Turn) leaveBehind(entries []log.Entry) {
 func (t *Turn) fallBehind(subscription *Subscription) {
 	request := Request{Channel: subscription.channel.name, Form: subscription.group.form, Receiver: subscription.receiver, After: t.Cursor()}
 	t.leaveGroup(subscription)
-	if laggard, ok := subscription.receiver.(Laggard); ok {
-		laggard.FellBehind(t)
+	if pausable, ok := subscription.receiver.(Pausable); ok {
+		pausable.FellBehind(t)
 	}
 	t.startReplay(subscription, request)
 }

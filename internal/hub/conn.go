@@ -2,54 +2,59 @@ package hub
 
 import (
 	"context"
-	"net"
 	"sync/atomic"
 	"time"
 
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
-	"github.com/tidewire/tidewire/internal/outbox"
+	"github.com/tidewire/tidewire/internal/socket"
 )
 
-// Reason is why a connection was closed or turned away. Protocols add their own.
-type Reason string
+// Reason is why a connection was closed or turned away.
+type Reason struct {
+	Name   string
+	closes metrics.Counter
+}
 
-// After each of these the client should reconnect.
-const (
-	Restarting Reason = "server_restart"
-	TooSlow    Reason = "too_slow"
-	Overloaded Reason = "overloaded"
+// NewReason is for a package's variables, so that each reason's metric exists from the start.
+func NewReason(name string) *Reason { return &Reason{name, metrics.NewCloseReason(name)} }
+
+// After each of these the client should reconnect. Protocols add their own.
+var (
+	Restarting = NewReason("server_restart")
+	TooSlow    = NewReason("too_slow")
+	Overloaded = NewReason("overloaded")
 	// Unavailable means that the database or the app did not answer.
-	Unavailable Reason = "unavailable"
+	Unavailable = NewReason("unavailable")
 	// MessagesLost means that the log can no longer give the connection all that it was promised.
-	MessagesLost Reason = "messages_lost"
+	MessagesLost = NewReason("messages_lost")
 	// Silent means that the peer did not answer a probe.
-	Silent Reason = "no_pong"
+	Silent = NewReason("no_pong")
 	// Gone means that the peer hung up or stopped answering.
-	Gone Reason = "gone"
+	Gone = NewReason("gone")
 )
 
 // Client is a protocol's side of a connection.
 type Client interface {
-	// Protocol labels the metrics.
-	Protocol() string
+	// Connections is the gauge that counts this protocol's.
+	Connections() metrics.Gauge
 	// Ping is called every few seconds.
 	Ping(*Turn)
-	// Farewell returns the last frame, or nil. It may be called in a turn or outside one.
-	Farewell(Reason) *outbox.Frame
+	// LastFrames tells the client why it is being closed. It is called at most once, with no lock held.
+	LastFrames(*Reason) []*socket.Frame
 }
 
 // Conn is one client's connection.
 type Conn struct {
 	member
-	hub     *Hub
-	client  Client
-	out     *outbox.Outbox
-	address log.Address
-	opened  time.Time
-	closed  atomic.Bool
-	ctx     context.Context
-	cancel  context.CancelFunc
+	hub       *Hub
+	client    Client
+	out       *socket.Outbox
+	address   eventlog.Address
+	opened    time.Time
+	closedFor atomic.Pointer[Reason]
+	ctx       context.Context
+	cancel    context.CancelFunc
 
 	// These belong to the turn.
 	subscriptions []*Subscription
@@ -59,34 +64,34 @@ type Conn struct {
 	page chan struct{}
 }
 
-// Refusal returns why a new connection cannot be served now, or "".
-func (h *Hub) Refusal() (reason Reason) {
+// Refusal returns why a new connection cannot be served now, or nil.
+func (h *Hub) Refusal() *Reason {
 	h.mu.Lock()
 	full := len(h.conns) >= h.settings().Limits.Connections
 	started := h.own.Position > 0
 	h.mu.Unlock()
 	switch closedAt := h.closedAt.Load(); {
 	case closedAt != nil && time.Now().After(*closedAt):
-		reason = Restarting
+		metrics.RefusedRestarting.Inc()
+		return Restarting
 	case !started:
-		reason = Unavailable
-	case full || h.Crowded():
-		reason = Overloaded
-	default:
-		return ""
+		metrics.RefusedUnavailable.Inc()
+		return Unavailable
+	case full || h.ShortOfMemory():
+		metrics.RefusedOverloaded.Inc()
+		return Overloaded
 	}
-	metrics.Refusals.WithLabelValues(string(reason)).Inc()
-	return reason
+	return nil
 }
 
 // Connect takes over writing to a socket. Messages that exclude address pass it by.
 // The caller reads the socket until that fails, and then calls Release.
-func (t *Turn) Connect(socket *net.TCPConn, address log.Address, client Client) *Conn {
+func (t *Turn) Connect(peer socket.Conn, address eventlog.Address, client Client) *Conn {
 	conn := &Conn{hub: t.hub, client: client, address: address, opened: time.Now()}
 	conn.ctx, conn.cancel = context.WithCancel(context.Background())
-	conn.out = outbox.New(socket, t.hub.budget, conn)
+	conn.out = socket.NewOutbox(peer, t.hub.budget, conn)
 	t.hub.conns.add(conn)
-	metrics.Connections.WithLabelValues(client.Protocol()).Inc()
+	client.Connections().Inc()
 	return conn
 }
 
@@ -94,10 +99,10 @@ func (t *Turn) Connect(socket *net.TCPConn, address log.Address, client Client) 
 func (c *Conn) Context() context.Context { return c.ctx }
 
 // Address is the one that the connection was given.
-func (c *Conn) Address() log.Address { return c.address }
+func (c *Conn) Address() eventlog.Address { return c.address }
 
 // Send writes a frame that needs no place in the log's order.
-func (c *Conn) Send(frame *outbox.Frame) {
+func (c *Conn) Send(frame *socket.Frame) {
 	if c.out.Stage(frame) {
 		c.out.Flush()
 	}
@@ -105,30 +110,38 @@ func (c *Conn) Send(frame *outbox.Frame) {
 }
 
 // Hold queues a frame that is to share a write with the next. Nothing is written until the caller's Flush.
-func (c *Conn) Hold(frame *outbox.Frame) { c.out.Stage(frame) }
+func (c *Conn) Hold(frame *socket.Frame) { c.out.Stage(frame) }
 
 // Flush ends a Hold.
 func (c *Conn) Flush() { c.out.Flush() }
 
-// Close sends what is queued and the client's farewell, and hangs up. The first reason counts.
-func (c *Conn) Close(reason Reason) {
-	if !c.closed.Swap(true) {
-		metrics.Closes.WithLabelValues(string(reason)).Inc()
-		c.out.Close(c.client.Farewell(reason))
-		c.cancel()
+// Close sends what is queued and then the client's last frames, and hangs up. The first reason counts.
+// It may be called in a turn or under any lock, since the protocol is called back on another goroutine.
+func (c *Conn) Close(reason *Reason) {
+	if c.markClosed(reason) {
+		go func() { c.out.Close(c.client.LastFrames(reason)...) }()
 	}
 }
+
+func (c *Conn) markClosed(reason *Reason) (first bool) {
+	if first = c.closedFor.CompareAndSwap(nil, reason); first {
+		reason.closes.Inc()
+		c.out.Stop()
+		c.cancel()
+	}
+	return first
+}
+
+// ClosedFor returns nil while the connection is open.
+func (c *Conn) ClosedFor() *Reason { return c.closedFor.Load() }
 
 // TooSlow is called by the outbox.
 func (c *Conn) TooSlow() { c.Close(TooSlow) }
 
 // Release forgets a connection whose socket has been closed, with all its subscriptions.
 func (c *Conn) Release() {
-	if !c.closed.Swap(true) {
-		metrics.Closes.WithLabelValues(string(Gone)).Inc()
-	}
-	c.cancel()
-	metrics.Connections.WithLabelValues(c.client.Protocol()).Dec()
+	c.markClosed(Gone)
+	c.client.Connections().Dec()
 	c.hub.Do(func(t *Turn) {
 		for len(c.subscriptions) > 0 {
 			t.Unsubscribe(c.subscriptions[0])

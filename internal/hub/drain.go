@@ -5,8 +5,6 @@ import (
 	"math"
 	"slices"
 	"time"
-
-	"github.com/tidewire/tidewire/internal/pause"
 )
 
 const drainStep = 20 * time.Millisecond
@@ -30,12 +28,12 @@ func (h *Hub) Drain(ctx context.Context, window time.Duration) {
 				queue, open = open, nil
 				slices.SortFunc(queue, func(a, b *Conn) int { return a.opened.Compare(b.opened) })
 			}
-			if !queue[0].closed.Load() {
+			if queue[0].ClosedFor() == nil {
 				queue[0].Close(Restarting)
 				closed++
 			}
 		}
-		if !pause.For(ctx, drainStep) {
+		if !sleep(ctx, drainStep) {
 			return
 		}
 	}
@@ -45,5 +43,5 @@ func (h *Hub) Drain(ctx context.Context, window time.Duration) {
 func (h *Hub) openConns() (open []*Conn, released bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(h.conns), func(conn *Conn) bool { return conn.closed.Load() }), len(h.conns) == 0
+	return slices.DeleteFunc(slices.Clone(h.conns), func(conn *Conn) bool { return conn.ClosedFor() != nil }), len(h.conns) == 0
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/tidewire/tidewire/internal/auth"
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/status"
 )
@@ -20,22 +20,22 @@ const (
 )
 
 // followTo dispatches entries until the hub has reached head.
-func (h *Hub) followTo(ctx context.Context, head log.Cursor) error {
+func (h *Hub) followTo(ctx context.Context, head eventlog.Cursor) error {
 	p := &h.poller
 	// Only this goroutine moves h.own, so it reads it without the lock.
 	if h.own.Position == 0 {
-		return log.ErrNotInLog
+		return eventlog.ErrNotInLog
 	}
 	p.bursting = p.bursting || head.Position-h.own.Position >= burstEntries
 	for behind := h.own != head; behind; behind = h.own.Position < head.Position {
-		var entries []log.Entry
+		var entries []eventlog.Entry
 		if err := p.call(ctx, func(ctx context.Context) (err error) {
-			entries, err = p.log.Follow(ctx, h.own)
+			entries, err = p.store.Follow(ctx, h.own)
 			return err
 		}); err != nil || len(entries) == 0 {
 			return err
 		}
-		loaded := map[int64]*log.Message{}
+		loaded := map[int64]*eventlog.Message{}
 		for len(entries) > 0 {
 			if err := h.load(ctx, entries, loaded); err != nil {
 				return err
@@ -53,11 +53,11 @@ func (h *Hub) followTo(ctx context.Context, head log.Cursor) error {
 }
 
 // load adds, by position, a step's worth of the messages that have subscribers here.
-func (h *Hub) load(ctx context.Context, entries []log.Entry, loaded map[int64]*log.Message) error {
+func (h *Hub) load(ctx context.Context, entries []eventlog.Entry, loaded map[int64]*eventlog.Message) error {
 	limits := h.settings().Limits
 	// A step must fit a backlog that is already half full.
 	step := min(stepBytes, limits.BacklogBytes/4)
-	var wanted []log.Entry
+	var wanted []eventlog.Entry
 	h.mu.Lock()
 	for bytes := 0; len(entries) > 0 && bytes < step; entries = entries[1:] {
 		if entry := entries[0]; h.wants(entry) {
@@ -72,7 +72,7 @@ func (h *Hub) load(ctx context.Context, entries []log.Entry, loaded map[int64]*l
 		return nil
 	}
 	return h.poller.call(ctx, func(ctx context.Context) error {
-		messages, err := h.poller.log.Load(ctx, h.own, wanted, limits.PayloadBytes)
+		messages, err := h.poller.store.Load(ctx, h.own, wanted, limits.PayloadBytes)
 		for _, message := range messages {
 			loaded[message.Position] = message
 		}
@@ -80,13 +80,13 @@ func (h *Hub) load(ctx context.Context, entries []log.Entry, loaded map[int64]*l
 	})
 }
 
-func (h *Hub) wants(entry log.Entry) bool {
+func (h *Hub) wants(entry eventlog.Entry) bool {
 	return entry.MessageID != 0 && h.channels[entry.ChannelHash] != nil
 }
 
 // dispatch applies entries in order and returns the rest. It stops at a message that is wanted but not
 // loaded, which is how a subscription made since the load, even by an entry just before, misses nothing.
-func (t *Turn) dispatch(entries []log.Entry, loaded map[int64]*log.Message) []log.Entry {
+func (t *Turn) dispatch(entries []eventlog.Entry, loaded map[int64]*eventlog.Message) []eventlog.Entry {
 	h := t.hub
 	for i, entry := range entries {
 		message := loaded[entry.Position]
@@ -107,7 +107,7 @@ func (t *Turn) dispatch(entries []log.Entry, loaded map[int64]*log.Message) []lo
 	return nil
 }
 
-func (t *Turn) notify(control log.Control) {
+func (t *Turn) notify(control eventlog.Control) {
 	if listeners := t.hub.listeners[control.Address]; listeners != nil {
 		t.encoded += len(*listeners) * listenerFrameBytes
 		for _, listener := range *listeners {
@@ -116,16 +116,16 @@ func (t *Turn) notify(control log.Control) {
 	}
 }
 
-func (t *Turn) publish(hash int64, message *log.Message) {
+func (t *Turn) publish(hash int64, message *eventlog.Message) {
 	if message.Fault != "" {
 		t.hub.countFault(message)
 	}
 	for _, c := range t.hub.channels[hash] {
 		// A deleted row has only its hash left to say whose it was.
-		if c.name != message.Channel && message.Fault != log.Deleted {
+		if c.name != message.Channel && message.Fault != eventlog.Deleted {
 			continue
 		}
-		t.hub.extendTail(c, message)
+		t.hub.extendRecent(c, message)
 		for _, g := range c.groups {
 			switch message.Fault {
 			case "":
@@ -136,7 +136,7 @@ func (t *Turn) publish(hash int64, message *log.Message) {
 				for _, subscription := range g.subscriptions {
 					t.deliver(subscription, message, frame)
 				}
-			case log.Deleted:
+			case eventlog.Deleted:
 				for _, subscription := range g.subscriptions {
 					subscription.conn.Close(MessagesLost)
 				}
@@ -145,7 +145,7 @@ func (t *Turn) publish(hash int64, message *log.Message) {
 	}
 }
 
-func (h *Hub) countFault(message *log.Message) {
+func (h *Hub) countFault(message *eventlog.Message) {
 	cause := string(message.Fault)
 	before := h.undeliverable[cause]
 	// A stream of bad rows must not become a stream of log lines.
@@ -153,16 +153,16 @@ func (h *Hub) countFault(message *log.Message) {
 		slog.Warn("a row cannot be delivered", "cause", cause, "id", message.ID)
 	}
 	h.undeliverable[cause] = status.Undeliverable{Count: before.Count + 1, LastID: message.ID, LastAt: time.Now()}
-	metrics.Undeliverable.WithLabelValues(cause).Inc()
+	metrics.Undeliverable[message.Fault].Inc()
 }
 
 // startAtHead gives up the hub's cursor. Nothing more can be promised to the connections made under it.
 func (h *Hub) startAtHead(ctx context.Context) error {
-	head, anchor, err := h.poller.log.Head(ctx)
+	head, anchor, err := h.poller.store.Head(ctx)
 	if err != nil {
 		return err
 	}
-	key, err := h.poller.log.CursorKey(ctx)
+	key, err := h.poller.store.CursorKey(ctx)
 	if err != nil {
 		return err
 	}
@@ -172,14 +172,14 @@ func (h *Hub) startAtHead(ctx context.Context) error {
 			"the database failed over or was restored, the messages table was replaced, or the relay fell behind retention",
 			"position", h.own.Position, "head", head.Position)
 	}
-	h.archive.forget()
+	h.history.forget()
 	h.Do(func(*Turn) {
 		h.own, h.anchor = head, anchor
 		for _, conn := range h.conns {
 			conn.Close(MessagesLost)
 		}
-		for c := range h.tails {
-			h.clearTail(c.tail)
+		for c := range h.recents {
+			h.clearRecent(c.recent)
 		}
 	})
 	return nil

@@ -13,17 +13,17 @@ import (
 
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/config"
-	"github.com/tidewire/tidewire/internal/log"
-	"github.com/tidewire/tidewire/internal/outbox"
+	"github.com/tidewire/tidewire/internal/eventlog"
+	"github.com/tidewire/tidewire/internal/socket"
 	"github.com/tidewire/tidewire/internal/status"
 )
 
 // Hub is one relay's connections and its place in the log.
 type Hub struct {
 	settings func() *config.Settings
-	budget   *outbox.Budget
+	budget   *socket.Budget
 	poller   poller
-	archive  archive
+	history  history
 
 	// closedAt is when a drain stops admitting.
 	closedAt atomic.Pointer[time.Time]
@@ -31,31 +31,31 @@ type Hub struct {
 
 	mu sync.Mutex
 	// own is the last entry followed, and anchor the last one whose cursor clients may keep.
-	own, anchor   log.Cursor
-	conns         roster[*Conn]
+	own, anchor   eventlog.Cursor
+	conns         set[*Conn]
 	channels      map[int64][]*channel
 	groups        map[groupKey]*group
-	listeners     map[log.Address]*roster[*Listener]
-	tails         map[*channel]struct{}
-	tailBytes     int
+	listeners     map[eventlog.Address]*set[*Listener]
+	recents       map[*channel]struct{}
+	recentBytes   int
 	subscriptions int
 	deliveries    int64
 	undeliverable map[string]status.Undeliverable
 }
 
 // New polls through live, which nothing else should use, and reads history through past.
-func New(live, past *log.Log, settings func() *config.Settings) *Hub {
+func New(live LiveStore, past HistoryStore, settings func() *config.Settings) *Hub {
 	h := &Hub{
 		settings:      settings,
-		budget:        outbox.NewBudget(settings),
+		budget:        socket.NewBudget(settings),
 		channels:      map[int64][]*channel{},
 		groups:        map[groupKey]*group{},
-		listeners:     map[log.Address]*roster[*Listener]{},
-		tails:         map[*channel]struct{}{},
+		listeners:     map[eventlog.Address]*set[*Listener]{},
+		recents:       map[*channel]struct{}{},
 		undeliverable: map[string]status.Undeliverable{},
 	}
 	h.poller.init(live)
-	h.archive.init(past, settings)
+	h.history.init(past, settings)
 	return h
 }
 
@@ -65,7 +65,7 @@ type Turn struct {
 	hub     *Hub
 	staged  int
 	encoded int
-	pending []*outbox.Outbox
+	pending []*socket.Outbox
 }
 
 var turns = sync.Pool{New: func() any { return new(Turn) }}
@@ -86,7 +86,7 @@ func (h *Hub) Do(work func(*Turn)) {
 }
 
 // flush spreads a large fan-out over the cores, since writing is nearly all of its cost.
-func flush(outboxes []*outbox.Outbox) {
+func flush(outboxes []*socket.Outbox) {
 	const worthACore = 256
 	if len(outboxes) < 2*worthACore {
 		flushEach(outboxes)
@@ -99,14 +99,14 @@ func flush(outboxes []*outbox.Outbox) {
 	writers.Wait()
 }
 
-func flushEach(outboxes []*outbox.Outbox) {
+func flushEach(outboxes []*socket.Outbox) {
 	for _, out := range outboxes {
 		out.Flush()
 	}
 }
 
 // Send queues a frame for a connection.
-func (t *Turn) Send(conn *Conn, frame *outbox.Frame) {
+func (t *Turn) Send(conn *Conn, frame *socket.Frame) {
 	t.staged++
 	if conn.out.Stage(frame) {
 		t.pending = append(t.pending, conn.out)
@@ -114,10 +114,10 @@ func (t *Turn) Send(conn *Conn, frame *outbox.Frame) {
 }
 
 // Cursor is where live subscriptions stand: they have been sent everything up to it.
-func (t *Turn) Cursor() log.Cursor { return t.hub.anchor }
+func (t *Turn) Cursor() eventlog.Cursor { return t.hub.anchor }
 
 // Cursor is where a subscription made now would start.
-func (h *Hub) Cursor() log.Cursor {
+func (h *Hub) Cursor() eventlog.Cursor {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.anchor

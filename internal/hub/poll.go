@@ -8,27 +8,42 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
-	"github.com/tidewire/tidewire/internal/pause"
-	"github.com/tidewire/tidewire/internal/postgres"
 	"github.com/tidewire/tidewire/internal/status"
 )
 
 const (
 	// A call that times out gets twice as long next time, since starting afresh on a large table is slow.
 	firstTimeout, lastTimeout = 5 * time.Second, 160 * time.Second
-	firstRetry, lastRetry     = 50 * time.Millisecond, time.Second
 	// A lone subscriber gets a poll at once. After serving a crowd the poller rests, so that the next crowd shares one too.
 	restPerWaiter, longestRest = 2 * time.Millisecond, 25 * time.Millisecond
 	// advanceInterval is the longest that polls get by with a peek.
 	advanceInterval = time.Second
 )
 
+// LiveStore is the part of a store that the poller follows. Its calls never overlap.
+type LiveStore interface {
+	// Check tells whether the store fits this relay.
+	Check(context.Context) error
+	// Peek returns the head, and whether Advance might find a row.
+	Peek(context.Context) (head eventlog.Cursor, pending bool, err error)
+	// Advance appends the rows that have been committed, and returns the head. With more, it stopped early.
+	Advance(ctx context.Context, lateCommitWindow time.Duration) (head eventlog.Cursor, more bool, err error)
+	// Head returns the last entry, and the last one whose cursor may be given to clients.
+	Head(context.Context) (head, anchor eventlog.Cursor, err error)
+	CursorKey(context.Context) ([16]byte, error)
+	// Follow returns the next entries after the relay's own cursor, with none left out.
+	Follow(ctx context.Context, own eventlog.Cursor) ([]eventlog.Entry, error)
+	// Load returns a message for each entry, in order.
+	Load(ctx context.Context, own eventlog.Cursor, entries []eventlog.Entry, sizeLimit int) ([]*eventlog.Message, error)
+	// Reconnect drops connections, which may lead to a dead or demoted server.
+	Reconnect()
+}
+
 // poller is the state of the one goroutine that advances and follows the log.
 type poller struct {
-	log     *log.Log
-	peeker  log.Peeker
+	store   LiveStore
 	checked bool
 	timeout time.Duration
 	// bursting lasts from a huge transaction's first page until a poll is complete.
@@ -48,40 +63,39 @@ type completion struct {
 	next chan struct{}
 }
 
-func (p *poller) init(live *log.Log) {
-	p.log, p.timeout, p.wake = live, firstTimeout, make(chan struct{}, 1)
-	p.peeker.Log = live
+func (p *poller) init(live LiveStore) {
+	p.store, p.timeout, p.wake = live, firstTimeout, make(chan struct{}, 1)
 	p.last.Store(&completion{began: time.Now(), next: make(chan struct{})})
 }
 
 // Run serves the hub until ctx ends. It outlasts any failure of the database.
 func (h *Hub) Run(ctx context.Context) {
-	var tending sync.WaitGroup
-	defer tending.Wait()
-	tending.Go(func() { h.tend(ctx) })
+	var timers sync.WaitGroup
+	defer timers.Wait()
+	timers.Go(func() { h.runTimers(ctx) })
 
 	p := &h.poller
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for retry := firstRetry; ctx.Err() == nil; {
-		began, crowd := time.Now(), p.waiters.Swap(0)
-		advanced, err := h.poll(ctx, crowd > 0)
-		if err != nil {
-			if ctx.Err() == nil {
+	for ctx.Err() == nil {
+		var began time.Time
+		var crowd int64
+		_ = eventlog.Retry(ctx, func() error {
+			began, crowd = time.Now(), p.waiters.Swap(0)
+			advanced, err := h.poll(ctx, crowd > 0)
+			if err == nil {
+				p.succeed(began, advanced)
+			} else if ctx.Err() == nil {
 				p.fail(err)
 				// The other pool leads to the same server.
-				h.archive.log.Reconnect()
+				h.history.store.Reconnect()
 			}
-			pause.For(ctx, retry)
-			retry = min(2*retry, lastRetry)
-			continue
-		}
-		retry = firstRetry
-		p.succeed(began, advanced)
+			return err
+		})
 
 		interval := h.settings().Tuning.PollingInterval.Duration
 		if crowd > 1 {
-			pause.For(ctx, min(time.Duration(crowd)*restPerWaiter, longestRest, interval)-time.Since(began))
+			sleep(ctx, min(time.Duration(crowd)*restPerWaiter, longestRest, interval)-time.Since(began))
 		}
 		timer.Reset(interval - time.Since(began))
 		select {
@@ -128,16 +142,16 @@ func (h *Hub) Problem() *status.Problem { return h.poller.problem.Load() }
 func (h *Hub) poll(ctx context.Context, awaited bool) (advanced bool, err error) {
 	p := &h.poller
 	if p.checked && !awaited && time.Since(p.last.Load().advanced) < advanceInterval {
-		var head log.Cursor
+		var head eventlog.Cursor
 		var pending bool
 		err = p.call(ctx, func(ctx context.Context) (err error) {
-			head, pending, err = p.peeker.Peek(ctx)
+			head, pending, err = p.store.Peek(ctx)
 			return err
 		})
 		if err == nil && !pending {
 			err = h.followTo(ctx, head)
 		}
-		if !pending && !errors.Is(err, log.ErrNotInLog) {
+		if !pending && !errors.Is(err, eventlog.ErrNotInLog) {
 			return false, err
 		}
 	}
@@ -147,21 +161,21 @@ func (h *Hub) poll(ctx context.Context, awaited bool) (advanced bool, err error)
 func (h *Hub) advance(ctx context.Context) error {
 	p := &h.poller
 	if !p.checked {
-		if err := p.call(ctx, p.log.Check); err != nil {
+		if err := p.call(ctx, p.store.Check); err != nil {
 			return err
 		}
 		p.checked = true
 	}
 	for more := true; more; {
-		var head log.Cursor
+		var head eventlog.Cursor
 		err := p.call(ctx, func(ctx context.Context) (err error) {
-			head, more, err = p.log.Advance(ctx, h.settings().Tuning.LateCommitWindow.Duration)
+			head, more, err = p.store.Advance(ctx, h.settings().Tuning.LateCommitWindow.Duration)
 			return err
 		})
 		if err == nil {
 			err = h.followTo(ctx, head)
 		}
-		if errors.Is(err, log.ErrNotInLog) {
+		if errors.Is(err, eventlog.ErrNotInLog) {
 			err = p.call(ctx, h.startAtHead)
 			more = true
 		}
@@ -199,10 +213,10 @@ func (p *poller) succeed(began time.Time, advanced bool) {
 }
 
 func (p *poller) fail(err error) {
-	problem := postgres.Explain(err)
+	problem := status.ProblemOf(err)
 	if previous := p.problem.Swap(problem); previous == nil || previous.Reason != problem.Reason {
 		slog.Error(problem.Message, "reason", problem.Reason)
 	}
 	p.checked = false
-	p.log.Reconnect()
+	p.store.Reconnect()
 }

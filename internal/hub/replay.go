@@ -8,17 +8,8 @@ import (
 	"time"
 
 	"github.com/tidewire/tidewire/internal/auth"
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
-	"github.com/tidewire/tidewire/internal/pause"
-)
-
-// The outcomes of a request for history.
-const (
-	resumed  = "resumed"
-	withheld = "withheld"
-	notInLog = "not_in_log"
-	tooLong  = "too_long"
 )
 
 var errTooLong = errors.New("the history is longer than limits.replayMessages")
@@ -28,7 +19,7 @@ type replay struct {
 	Request
 	hub          *Hub
 	subscription *Subscription
-	tail         *tail
+	recent       *recent
 	hash         int64
 	// position is how far the subscription has been sent.
 	position int64
@@ -37,33 +28,33 @@ type replay struct {
 
 func (t *Turn) startReplay(subscription *Subscription, request Request) {
 	conn, c := subscription.conn, subscription.channel
-	t.hub.openTail(c)
+	t.hub.openRecent(c)
 	if conn.replays++; conn.page == nil {
 		conn.page = make(chan struct{}, 1)
 	}
 	ctx, stop := context.WithCancel(conn.ctx)
 	subscription.stopReplay = stop
-	go (&replay{Request: request, hub: t.hub, subscription: subscription, tail: c.tail, hash: c.hash}).run(ctx)
+	go (&replay{Request: request, hub: t.hub, subscription: subscription, recent: c.recent, hash: c.hash}).run(ctx)
 }
 
 func (t *Turn) endReplay(subscription *Subscription) {
 	subscription.stopReplay()
 	subscription.stopReplay = nil
 	subscription.conn.replays--
-	subscription.channel.tail.readers--
-	subscription.channel.tail.lastRead = time.Now()
+	subscription.channel.recent.readers--
+	subscription.channel.recent.lastRead = time.Now()
 }
 
 func (r *replay) run(ctx context.Context) {
 	if r.History != nil {
 		switch outcome, err := r.sendHistory(ctx); {
 		case err == nil:
-			metrics.Resumes.WithLabelValues(outcome).Inc()
+			outcome.Inc()
 			return
 		case errors.Is(err, errTooLong):
-			metrics.Resumes.WithLabelValues(tooLong).Inc()
-		case errors.Is(err, log.ErrNotInLog):
-			metrics.Resumes.WithLabelValues(notInLog).Inc()
+			metrics.ResumeTooLong.Inc()
+		case errors.Is(err, eventlog.ErrNotInLog):
+			metrics.ResumeNotInLog.Inc()
 		}
 		r.inTurn(ctx, func(t *Turn) { r.Receiver.HistoryLost(t, r.After) })
 	}
@@ -72,67 +63,67 @@ func (r *replay) run(ctx context.Context) {
 	if err == nil {
 		err = r.catchUp(ctx)
 	}
-	if errors.Is(err, log.ErrNotInLog) {
+	if errors.Is(err, eventlog.ErrNotInLog) {
 		r.subscription.conn.Close(MessagesLost)
 	}
 }
 
-func (r *replay) sendHistory(ctx context.Context) (outcome string, err error) {
+func (r *replay) sendHistory(ctx context.Context) (outcome metrics.Counter, err error) {
 	start, outcome, err := r.findStart(ctx)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	r.position = min(start.Position, r.After.Position)
 	limit := r.hub.settings().Limits.ReplayMessages
 	count, err := r.gather(ctx, limit)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	if count > limit {
-		return "", errTooLong
+		return nil, errTooLong
 	}
 	// The client is told first: once it has a later message, its cursor would hide the gap.
-	if outcome != resumed {
+	if outcome != metrics.Resumed {
 		r.inTurn(ctx, func(t *Turn) { r.Receiver.HistoryLost(t, start) })
 	}
 	return outcome, r.catchUp(ctx)
 }
 
 // findStart returns where the client asked to start or, if that is beyond its reach, where its reach ends.
-func (r *replay) findStart(ctx context.Context) (start log.Cursor, outcome string, err error) {
+func (r *replay) findStart(ctx context.Context) (start eventlog.Cursor, outcome metrics.Counter, err error) {
 	// Rounding lets a crowd share the look-up.
 	earliest := time.Now().Add(-r.History.Reach).Round(100 * time.Millisecond)
-	start, err = r.hub.archive.locate(ctx, r.History.Start)
+	start, err = r.hub.history.locate(ctx, r.History.Start)
 	if r.History.Reach == auth.Unlimited || r.History.Reach > 0 && r.History.Since.After(earliest) || err != nil && r.History.Since.IsZero() {
-		return start, resumed, err
+		return start, metrics.Resumed, err
 	}
 	limit := r.After
 	if r.History.Reach > 0 {
-		found, lookUp := r.hub.archive.locate(ctx, log.Start{Since: earliest})
-		if errors.Is(lookUp, log.ErrNotInLog) {
+		found, lookUp := r.hub.history.locate(ctx, eventlog.Start{Since: earliest})
+		if errors.Is(lookUp, eventlog.ErrNotInLog) {
 			// The log holds nothing that old.
-			return start, resumed, err
+			return start, metrics.Resumed, err
 		} else if lookUp != nil {
-			return start, "", lookUp
+			return start, nil, lookUp
 		} else if found.Position < limit.Position {
 			limit = found
 		}
 	}
 	if err != nil {
-		return limit, notInLog, nil
+		return limit, metrics.ResumeNotInLog, nil
 	}
 	if start.Position >= limit.Position {
-		return start, resumed, nil
+		return start, metrics.Resumed, nil
 	}
-	var skipped log.Size
-	err = r.hub.archive.read(ctx, func(ctx context.Context) (err error) {
-		skipped, err = r.hub.archive.log.Measure(ctx, r.hub.Cursor(), log.Span{ChannelHash: r.hash, After: start.Position, Upto: limit.Position}, 1)
+	var skipped eventlog.Size
+	err = r.hub.history.read(ctx, func(ctx context.Context) (err error) {
+		skipped, err = r.hub.history.store.Measure(ctx, r.hub.Cursor(), eventlog.Span{ChannelHash: r.hash, After: start.Position, Upto: limit.Position}, 1)
 		return err
 	})
 	if skipped.Messages > 0 {
-		return limit, withheld, err
+		return limit, metrics.ResumeWithheld, err
 	}
-	return limit, resumed, err
+	return limit, metrics.Resumed, err
 }
 
 // inTurn runs work unless the subscription has ended.
@@ -144,39 +135,39 @@ func (r *replay) inTurn(ctx context.Context, work func(*Turn)) {
 	})
 }
 
-// beforeTail returns what must be read from the log to reach the tail, and a cursor to read it under.
-func (r *replay) beforeTail() (span log.Span, own log.Cursor, inTail int) {
+// beforeRecent returns what must be read from the log to reach the recent messages, and a cursor to read it under.
+func (r *replay) beforeRecent() (span eventlog.Span, own eventlog.Cursor, inRecent int) {
 	r.hub.mu.Lock()
 	defer r.hub.mu.Unlock()
-	return log.Span{ChannelHash: r.hash, After: r.position, Upto: r.tail.after}, r.hub.anchor, len(r.tail.since(r.position))
+	return eventlog.Span{ChannelHash: r.hash, After: r.position, Upto: r.recent.after}, r.hub.anchor, len(r.recent.since(r.position))
 }
 
-// gather counts the messages to send, to just past limit, and moves them into the tail if they fit.
+// gather counts the messages to send, to just past limit, and moves them into the recent messages if they fit.
 // Replays take it in turns, so that all but the first of a crowd find the work done.
 func (r *replay) gather(ctx context.Context, limit int) (count int, err error) {
 	h := r.hub
-	err = holding(ctx, r.tail.growing, func() error {
-		span, own, inTail := r.beforeTail()
-		if count = inTail; span.After >= span.Upto {
+	err = holding(ctx, r.recent.growing, func() error {
+		span, own, inRecent := r.beforeRecent()
+		if count = inRecent; span.After >= span.Upto {
 			return nil
 		}
-		return h.archive.read(ctx, func(ctx context.Context) error {
-			most := max(limit, maxTailBytes/messageOverhead) + 1
-			size, err := h.archive.log.Measure(ctx, own, span, most)
-			count = inTail + size.Messages
+		return h.history.read(ctx, func(ctx context.Context) error {
+			most := max(limit, maxRecentBytes/messageOverhead) + 1
+			size, err := h.history.store.Measure(ctx, own, span, most)
+			count = inRecent + size.Messages
 			h.mu.Lock()
-			fits := h.tailFits(r.tail, size.Bytes+size.Messages*messageOverhead)
+			fits := h.recentFits(r.recent, size.Bytes+size.Messages*messageOverhead)
 			h.mu.Unlock()
-			var messages []*log.Message
+			var messages []*eventlog.Message
 			if err == nil && fits && size.Messages > 0 {
-				whole := log.Size{Messages: most, Bytes: maxTailBytes}
-				messages, fits, err = h.archive.log.History(ctx, own, span, whole, h.settings().Limits.PayloadBytes)
+				whole := eventlog.Size{Messages: most, Bytes: maxRecentBytes}
+				messages, fits, err = h.history.store.History(ctx, own, span, whole, h.settings().Limits.PayloadBytes)
 			}
 			if err == nil && fits {
 				h.Do(func(*Turn) {
 					// After a restart of the log, the same positions mean other messages.
-					if !r.subscription.conn.closed.Load() {
-						h.prependTail(r.tail, span, messages)
+					if r.subscription.conn.ClosedFor() == nil {
+						h.prependRecent(r.recent, span, messages)
 					}
 				})
 			}
@@ -195,8 +186,8 @@ func (r *replay) catchUp(ctx context.Context) (err error) {
 			continue
 		}
 		err = holding(ctx, conn.page, func() error {
-			for conn.out.Drained(ctx) == nil && !r.hub.budget.Spare() {
-				pause.For(ctx, rand.N(100*time.Millisecond))
+			for conn.out.Drained(ctx) == nil && !r.hub.budget.HalfEmpty() {
+				sleep(ctx, rand.N(100*time.Millisecond))
 			}
 			return r.sendPage(ctx)
 		})
@@ -206,10 +197,10 @@ func (r *replay) catchUp(ctx context.Context) (err error) {
 
 func (r *replay) sendPage(ctx context.Context) (err error) {
 	limits := r.hub.settings().Limits
-	page := log.Size{Messages: 2048, Bytes: min(256<<10, limits.BacklogBytes/4)}
-	if span, own, _ := r.beforeTail(); span.After < span.Upto {
-		return r.hub.archive.read(ctx, func(call context.Context) error {
-			messages, all, err := r.hub.archive.log.History(call, own, span, page, limits.PayloadBytes)
+	page := eventlog.Size{Messages: 2048, Bytes: min(256<<10, limits.BacklogBytes/4)}
+	if span, own, _ := r.beforeRecent(); span.After < span.Upto {
+		return r.hub.history.read(ctx, func(call context.Context) error {
+			messages, all, err := r.hub.history.store.History(call, own, span, page, limits.PayloadBytes)
 			if err == nil {
 				r.inTurn(ctx, func(t *Turn) { err = r.send(t, messages) })
 			}
@@ -221,14 +212,14 @@ func (r *replay) sendPage(ctx context.Context) (err error) {
 	}
 
 	r.inTurn(ctx, func(t *Turn) {
-		if r.position < r.tail.after {
+		if r.position < r.recent.after {
 			return
 		}
-		rest, n := r.tail.since(r.position), 0
+		rest, n := r.recent.since(r.position), 0
 		for bytes := 0; n < len(rest) && bytes < page.Bytes; n++ {
 			bytes += weight(rest[n])
 		}
-		// No message can pass between the tail's end and going live, since both are in this turn.
+		// No message can pass between the last recent message and going live, since both are in this turn.
 		if err = r.send(t, rest[:n]); err == nil && n == len(rest) {
 			r.live = true
 			t.endReplay(r.subscription)
@@ -238,13 +229,13 @@ func (r *replay) sendPage(ctx context.Context) (err error) {
 	return err
 }
 
-func (r *replay) send(t *Turn, messages []*log.Message) error {
+func (r *replay) send(t *Turn, messages []*eventlog.Message) error {
 	for _, message := range messages {
 		switch {
 		case message.Fault == "" && message.Channel == r.Channel:
 			t.deliver(r.subscription, message, r.Form.Encode(message))
-		case message.Fault == log.Deleted:
-			return log.ErrNotInLog
+		case message.Fault == eventlog.Deleted:
+			return eventlog.ErrNotInLog
 		}
 		if r.position = message.Position; r.position > r.After.Position {
 			r.After = message.Cursor

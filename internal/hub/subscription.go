@@ -5,23 +5,23 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
-	"github.com/tidewire/tidewire/internal/outbox"
+	"github.com/tidewire/tidewire/internal/socket"
 )
 
 // Form is one way to put a message on the wire. Subscriptions with equal forms share each frame,
 // so a Form must be comparable.
 type Form interface {
-	Encode(*log.Message) *outbox.Frame
+	Encode(*eventlog.Message) *socket.Frame
 }
 
 // Receiver is a protocol's side of a subscription.
 type Receiver interface {
 	// Deliver is called for each message, replayed or live, in the log's order.
-	Deliver(*Turn, *log.Message, *outbox.Frame)
+	Deliver(*Turn, *eventlog.Message, *socket.Frame)
 	// HistoryLost says that the history asked for cannot be given whole. The subscription goes on from a cursor.
-	HistoryLost(t *Turn, from log.Cursor)
+	HistoryLost(t *Turn, from eventlog.Cursor)
 	// CaughtUp is called when later messages will be live.
 	CaughtUp(*Turn)
 }
@@ -32,7 +32,7 @@ type Request struct {
 	Form     Form
 	Receiver Receiver
 	// After is a cursor that this hub gave. Every later message is delivered, or the connection closed.
-	After log.Cursor
+	After eventlog.Cursor
 	// History, from the client, asks for earlier messages too.
 	History *History
 	// Silent says that the receiver sends the client nothing, so that it never waits for room.
@@ -41,7 +41,7 @@ type Request struct {
 
 // History is a client's request for earlier messages.
 type History struct {
-	log.Start
+	eventlog.Start
 	// Reach is how old a message may be at most. If that withholds one, the receiver is told that history is lost.
 	Reach time.Duration
 }
@@ -63,8 +63,8 @@ func (s *Subscription) Live() bool { return s.group != nil }
 type channel struct {
 	name        string
 	hash        int64
-	groups      roster[*group]
-	tail        *tail
+	groups      set[*group]
+	recent      *recent
 	subscribers int
 	deliveries  int64
 }
@@ -73,7 +73,7 @@ type channel struct {
 type group struct {
 	member
 	form          Form
-	subscriptions roster[*Subscription]
+	subscriptions set[*Subscription]
 }
 
 type groupKey struct {
@@ -85,7 +85,7 @@ type groupKey struct {
 func (t *Turn) Subscribe(conn *Conn, request Request) *Subscription {
 	h := t.hub
 	subscription := &Subscription{conn: conn, receiver: request.Receiver}
-	if conn.closed.Load() {
+	if conn.ClosedFor() != nil {
 		return subscription
 	}
 	subscription.channel = h.channel(request.Channel)
@@ -96,8 +96,8 @@ func (t *Turn) Subscribe(conn *Conn, request Request) *Subscription {
 	switch {
 	case request.History == nil && request.After == h.anchor:
 		t.goLive(subscription, request.Form)
-	case request.History != nil && request.History.Start == log.Start{Cursor: h.anchor}:
-		metrics.Resumes.WithLabelValues(resumed).Inc()
+	case request.History != nil && request.History.Start == eventlog.Start{Cursor: h.anchor}:
+		metrics.Resumed.Inc()
 		t.goLive(subscription, request.Form)
 	default:
 		t.startReplay(subscription, request)
@@ -144,7 +144,7 @@ func (t *Turn) Unsubscribe(subscription *Subscription) {
 }
 
 func (h *Hub) channel(name string) *channel {
-	hash := log.ChannelHash(name)
+	hash := eventlog.ChannelHash(name)
 	for _, c := range h.channels[hash] {
 		if c.name == name {
 			return c
@@ -156,7 +156,7 @@ func (h *Hub) channel(name string) *channel {
 }
 
 func (h *Hub) dropIfUnused(c *channel) {
-	if c.subscribers > 0 || c.tail != nil {
+	if c.subscribers > 0 || c.recent != nil {
 		return
 	}
 	if h.channels[c.hash] = without(h.channels[c.hash], c); len(h.channels[c.hash]) == 0 {
@@ -164,7 +164,7 @@ func (h *Hub) dropIfUnused(c *channel) {
 	}
 }
 
-func (t *Turn) deliver(subscription *Subscription, message *log.Message, frame *outbox.Frame) {
+func (t *Turn) deliver(subscription *Subscription, message *eventlog.Message, frame *socket.Frame) {
 	if message.Excluded == nil || !slices.Contains(message.Excluded, subscription.conn.address) {
 		t.hub.deliveries++
 		subscription.channel.deliveries++
@@ -176,19 +176,19 @@ func (t *Turn) deliver(subscription *Subscription, message *log.Message, frame *
 type Listener struct {
 	member
 	conn    *Conn
-	address log.Address
-	handle  func(*Turn, log.Control)
+	address eventlog.Address
+	handle  func(*Turn, eventlog.Control)
 }
 
 // Listen calls handle for each later control entry to address, in its place among the messages.
 // handle must not Listen or Unlisten.
-func (t *Turn) Listen(conn *Conn, address log.Address, handle func(*Turn, log.Control)) *Listener {
-	if conn.closed.Load() {
+func (t *Turn) Listen(conn *Conn, address eventlog.Address, handle func(*Turn, eventlog.Control)) *Listener {
+	if conn.ClosedFor() != nil {
 		return nil
 	}
 	listener := &Listener{conn: conn, address: address, handle: handle}
 	if t.hub.listeners[address] == nil {
-		t.hub.listeners[address] = new(roster[*Listener])
+		t.hub.listeners[address] = new(set[*Listener])
 	}
 	t.hub.listeners[address].add(listener)
 	conn.listeners = append(conn.listeners, listener)

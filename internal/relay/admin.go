@@ -10,15 +10,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/tidewire/tidewire/internal/console"
 	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/relay/console"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/version"
 )
 
 func (r *Relay) report() status.Report {
 	report := r.hub.Report()
-	report.Version, report.Replica = version.Version, r.replica
+	report.Version, report.Replica = status.Version, r.replica
 	report.Config, report.Log = *r.settings.report.Load(), *r.observed.Load()
 	return report
 }

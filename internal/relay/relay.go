@@ -13,17 +13,14 @@ import (
 	"time"
 
 	"github.com/tidewire/tidewire/internal/app"
-	"github.com/tidewire/tidewire/internal/broadcast"
-	"github.com/tidewire/tidewire/internal/bus"
-	"github.com/tidewire/tidewire/internal/cable"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/hub"
-	"github.com/tidewire/tidewire/internal/lobby"
-	"github.com/tidewire/tidewire/internal/log"
-	"github.com/tidewire/tidewire/internal/postgres"
-	"github.com/tidewire/tidewire/internal/presence"
+	"github.com/tidewire/tidewire/internal/protocol/broadcast"
+	"github.com/tidewire/tidewire/internal/protocol/cable"
+	"github.com/tidewire/tidewire/internal/protocol/transmit"
+	"github.com/tidewire/tidewire/internal/socket"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/transmit"
-	"github.com/tidewire/tidewire/internal/version"
+	"github.com/tidewire/tidewire/internal/store/postgres"
 )
 
 const (
@@ -47,9 +44,9 @@ type Options struct {
 type Relay struct {
 	replica  string
 	settings *liveSettings
-	log      *log.Log
+	store    *postgres.Store
 	hub      *hub.Hub
-	rooms    *presence.Rooms
+	rooms    *hub.Rooms
 	observed atomic.Pointer[status.Log]
 }
 
@@ -60,21 +57,21 @@ func Serve(drain, stop context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	polling, err := postgres.Open(settings.get().DatabaseURL, pollingConnections)
+	polling, err := postgres.Open(settings.get().DatabaseURL, settings.get().Database, pollingConnections)
 	if err != nil {
 		return err
 	}
-	shared, err := postgres.Open(settings.get().DatabaseURL, sharedConnections)
+	shared, err := postgres.Open(settings.get().DatabaseURL, settings.get().Database, sharedConnections)
 	if err != nil {
 		return err
 	}
-	settings.databases = []*postgres.DB{polling, shared}
+	settings.stores = []*postgres.Store{polling, shared}
 
-	publicListener, err := listen(stop, "--listen", options.Listen)
+	publicListener, err := socket.Listen(stop, "--listen", options.Listen)
 	if err != nil {
 		return err
 	}
-	adminListener, err := listen(stop, "--admin-listen", options.AdminListen)
+	adminListener, err := socket.Listen(stop, "--admin-listen", options.AdminListen)
 	if err != nil {
 		return err
 	}
@@ -84,34 +81,34 @@ func Serve(drain, stop context.Context, options Options) error {
 	defer workers.Wait()
 	defer end()
 
-	r := &Relay{settings: settings, log: log.New(shared, settings.get().Database)}
+	r := &Relay{settings: settings, store: shared}
 	r.replica, _ = os.Hostname() // A nameless relay still works.
-	r.hub = hub.New(log.New(polling, settings.get().Database), r.log, settings.get)
-	r.rooms = presence.New(alive, r.log)
+	r.hub = hub.New(polling, r.store, settings.get)
+	r.rooms = hub.NewRooms(alive, r.store)
 	r.observed.Store(&status.Log{})
 
-	forVisitors, forInput := shareOfMemory(8), shareOfMemory(12)
+	forHTTP, forInput := shareOfMemory(8), shareOfMemory(12)
 	calls := app.New(settings.get)
 	sockets := &cable.Server{
 		Hub: r.hub, Policy: settings.policy.Load, App: calls, Rooms: r.rooms,
-		Whispers: bus.NewLane(r.log, whispersPerSecond), Replica: r.replica,
-		Input: lobby.New(func() int { return max(forInput, 16*settings.get().Limits.CommandBytes) }),
+		Whispers: eventlog.NewBus(r.store, whispersPerSecond), Replica: r.replica,
+		Input: socket.NewQuota(func() int { return max(forInput, 16*settings.get().Limits.CommandBytes) }),
 	}
 	routes := http.NewServeMux()
 	routes.Handle("GET /cable", sockets)
 	routes.Handle("GET /cable/{$}", sockets)
-	routes.Handle("/__transmit/", transmit.New(alive, r.hub, r.log, settings.policy.Load, calls, r.replica))
-	routes.Handle("/_broadcast", broadcast.New(r.log, settings.policy.Load))
-	public, admin := newServer(routes), newServer(r.admin(options.Profiling))
+	routes.Handle("/__transmit/", transmit.New(alive, r.hub, r.store, settings.policy.Load, calls, r.replica))
+	routes.Handle("/_broadcast", broadcast.New(r.store, settings.policy.Load))
+	public, admin := socket.NewServer(routes), socket.NewServer(r.admin(options.Profiling))
 
-	slog.Info("listening", "public", publicListener.Addr().String(), "admin", adminListener.Addr().String(), "version", version.Version)
+	slog.Info("listening", "public", publicListener.Addr().String(), "admin", adminListener.Addr().String(), "version", status.Version)
 	failed, fail := context.WithCancelCause(drain)
 	defer fail(nil)
 	workers.Go(func() { r.hub.Run(alive) })
 	workers.Go(func() { settings.watch(alive) })
 	workers.Go(func() { r.keepUp(alive) })
 	workers.Go(func() {
-		fail(serveGated(public, publicListener, lobby.New(func() int { return forVisitors }), sockets))
+		fail(socket.Serve(public, publicListener, socket.NewQuota(func() int { return forHTTP }), sockets))
 	})
 	workers.Go(func() { fail(admin.Serve(adminListener)) })
 	<-failed.Done()

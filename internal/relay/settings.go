@@ -11,10 +11,8 @@ import (
 
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/config"
-	"github.com/tidewire/tidewire/internal/log"
-	"github.com/tidewire/tidewire/internal/pause"
-	"github.com/tidewire/tidewire/internal/postgres"
 	"github.com/tidewire/tidewire/internal/status"
+	"github.com/tidewire/tidewire/internal/store/postgres"
 )
 
 const (
@@ -28,10 +26,10 @@ var errUnsettled = errors.New("the settings are still being written")
 
 // liveSettings follows the config file and the secrets' files, and keeps the last good ones in force.
 type liveSettings struct {
-	path      string
-	databases []*postgres.DB
-	policy    atomic.Pointer[auth.Policy]
-	report    atomic.Pointer[status.Config]
+	path   string
+	stores []*postgres.Store
+	policy atomic.Pointer[auth.Policy]
+	report atomic.Pointer[status.Config]
 
 	refusedURL string
 	refusedAt  time.Time
@@ -107,19 +105,19 @@ func (l *liveSettings) switchDatabases(ctx context.Context, url string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	trial, err := postgres.Open(url, 1)
+	trial, err := postgres.Open(url, l.get().Database, 1)
 	if err == nil {
-		err = log.New(trial, l.get().Database).Check(ctx)
+		err = trial.Check(ctx)
 		go trial.Close()
 	}
-	for _, db := range l.databases {
+	for _, store := range l.stores {
 		if err == nil {
-			err = db.Switch(url)
+			err = store.Switch(url)
 		}
 	}
 	if err != nil {
 		l.refusedURL, l.refusedAt = url, time.Now()
-		l.refusal = fmt.Errorf("the new %s is not in use: %w", config.DatabaseURLVar, postgres.Explain(err))
+		l.refusal = fmt.Errorf("the new %s is not in use: %w", config.DatabaseURLVar, status.ProblemOf(err))
 		return l.refusal
 	}
 	return nil
@@ -146,7 +144,11 @@ func (l *liveSettings) publish(revision string, refused error) {
 
 // every runs work, then rests for interval, until ctx ends.
 func every(ctx context.Context, interval time.Duration, work func()) {
-	for live := ctx.Err() == nil; live; live = pause.For(ctx, interval) {
+	for ctx.Err() == nil {
 		work()
+		select {
+		case <-time.After(interval):
+		case <-ctx.Done():
+		}
 	}
 }

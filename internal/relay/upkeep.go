@@ -7,9 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
-	"github.com/tidewire/tidewire/internal/postgres"
 	"github.com/tidewire/tidewire/internal/status"
 )
 
@@ -24,7 +23,6 @@ const (
 // keepUp does the work that all relays share, none of which delivery waits for.
 func (r *Relay) keepUp(ctx context.Context) {
 	var trimError atomic.Pointer[status.Problem]
-	observer := log.Observer{Log: r.log}
 	healthySince := time.Now()
 
 	var chores sync.WaitGroup
@@ -34,7 +32,7 @@ func (r *Relay) keepUp(ctx context.Context) {
 		chores.Go(func() {
 			every(ctx, interval, func() {
 				for more := r.hub.Sync(ctx, time.Time{}) == nil; more && r.hub.Problem() == nil && ctx.Err() == nil; {
-					call, cancel := context.WithTimeout(ctx, log.CallTimeout)
+					call, cancel := context.WithTimeout(ctx, eventlog.CallTimeout)
 					more = chore(call)
 					cancel()
 				}
@@ -44,10 +42,10 @@ func (r *Relay) keepUp(ctx context.Context) {
 
 	repeat(observeInterval, func(ctx context.Context) bool {
 		tuning := r.settings.get().Tuning
-		observed, err := observer.Observe(ctx, tuning.Retention.Duration, tuning.LateCommitWindow.Duration, settleTime)
+		observed, err := r.store.Observe(ctx, tuning.Retention.Duration, tuning.LateCommitWindow.Duration, settleTime)
 		if err != nil {
 			observed = *r.observed.Load()
-			observed.UpkeepError = postgres.Explain(err).Message
+			observed.UpkeepError = status.ProblemOf(err).Message
 		} else if problem := trimError.Load(); problem != nil {
 			observed.UpkeepError = problem.Message
 		}
@@ -56,11 +54,11 @@ func (r *Relay) keepUp(ctx context.Context) {
 	})
 
 	repeat(trimInterval, func(call context.Context) bool {
-		deleted, more, err := r.log.Trim(call, r.settings.get().Tuning.Retention.Duration)
+		deleted, more, err := r.store.Trim(call, r.settings.get().Tuning.Retention.Duration)
 		if err == nil {
 			trimError.Store(nil)
 			metrics.Trimmed.Add(float64(deleted))
-		} else if problem := postgres.Explain(err); trimError.Swap(problem) == nil && ctx.Err() == nil {
+		} else if problem := status.ProblemOf(err); trimError.Swap(problem) == nil && ctx.Err() == nil {
 			slog.Warn("trimming failed", "error", problem.Message)
 		}
 		return more
@@ -75,7 +73,7 @@ func (r *Relay) keepUp(ctx context.Context) {
 		if lastBeat = time.Now(); time.Since(healthySince) < settleTime {
 			return false
 		}
-		more, _ := r.log.ExpirePresence(ctx) // The next round tries again.
+		more, _ := r.store.ExpirePresence(ctx) // The next round tries again.
 		return more
 	})
 }

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -61,6 +62,15 @@ func Problemf(reason Reason, format string, args ...any) *Problem {
 }
 
 func (p *Problem) Error() string { return p.Message }
+
+// ErrTimedOut is a wait for the database that ran out.
+var ErrTimedOut = Problemf(DatabaseUnreachable, "the database does not answer in time: check the network, its load and locks on the messages table")
+
+// ProblemOf returns the problem in an error from a store. A caller that gave up waiting for one has none.
+func ProblemOf(err error) *Problem {
+	problem, _ := errors.AsType[*Problem](err)
+	return cmp.Or(problem, ErrTimedOut)
+}
 
 // ExitCode is how a command tells the operator why it failed.
 func ExitCode(err error) int {

@@ -4,6 +4,9 @@ package status
 
 import "time"
 
+// Version is set by the linker in a release.
+var Version = "dev"
+
 // Report is the body of /status.
 type Report struct {
 	Version string `json:"version"`

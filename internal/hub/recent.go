@@ -1,0 +1,94 @@
+package hub
+
+import (
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/eventlog"
+)
+
+const (
+	maxRecentBytes, maxAllRecentBytes = 8 << 20, 24 << 20
+	// messageOverhead is what a message costs beside its payload.
+	messageOverhead = 160
+	recentLifetime  = 10 * time.Second
+)
+
+// recent is a channel's latest messages, with none missing up to the hub's position. It exists while
+// clients resume: it is where a replay meets the live flow, and it lets a crowd share one query.
+type recent struct {
+	// after is the position that the messages follow.
+	after    int64
+	messages []*eventlog.Message
+	bytes    int
+
+	readers  int
+	lastRead time.Time
+	// growing is held by the one reader that is extending the recent messages into the past.
+	growing chan struct{}
+}
+
+func (h *Hub) openRecent(c *channel) {
+	if c.recent == nil {
+		c.recent = &recent{after: h.own.Position, growing: make(chan struct{}, 1)}
+		h.recents[c] = struct{}{}
+	}
+	c.recent.readers++
+}
+
+func (r *recent) since(position int64) []*eventlog.Message {
+	return r.messages[sort.Search(len(r.messages), func(i int) bool { return r.messages[i].Position > position }):]
+}
+
+func weight(message *eventlog.Message) int { return len(message.Payload) + messageOverhead }
+
+func (h *Hub) recentFits(r *recent, more int) bool {
+	return r.bytes+more <= maxRecentBytes && h.recentBytes+more <= maxAllRecentBytes
+}
+
+func (h *Hub) resizeRecent(r *recent, by int) {
+	r.bytes += by
+	h.recentBytes += by
+}
+
+// extendRecent adds a live message, at the cost of the oldest if need be.
+func (h *Hub) extendRecent(c *channel, message *eventlog.Message) {
+	r := c.recent
+	if r == nil {
+		return
+	}
+	r.messages = append(r.messages, message)
+	h.resizeRecent(r, weight(message))
+	for len(r.messages) > 0 && !h.recentFits(r, 0) {
+		oldest := r.messages[0]
+		r.after, r.messages[0], r.messages = oldest.Position, nil, r.messages[1:]
+		h.resizeRecent(r, -weight(oldest))
+	}
+}
+
+// prependRecent adds all of a span's messages, if the recent messages still start where the span ends.
+func (h *Hub) prependRecent(r *recent, span eventlog.Span, messages []*eventlog.Message) {
+	if r.after == span.Upto {
+		r.after, r.messages = span.After, slices.Concat(messages, r.messages)
+		for _, message := range messages {
+			h.resizeRecent(r, weight(message))
+		}
+	}
+}
+
+func (h *Hub) clearRecent(r *recent) {
+	r.after, r.messages = h.own.Position, nil
+	h.resizeRecent(r, -r.bytes)
+}
+
+func (h *Hub) dropIdleRecents() {
+	for c := range h.recents {
+		if c.recent.readers == 0 && time.Since(c.recent.lastRead) > recentLifetime {
+			h.clearRecent(c.recent)
+			c.recent = nil
+			delete(h.recents, c)
+			h.dropIfUnused(c)
+		}
+	}
+}

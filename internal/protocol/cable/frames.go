@@ -1,0 +1,135 @@
+package cable
+
+import (
+	"bytes"
+	"encoding/json"
+	"strconv"
+	"time"
+
+	"github.com/gobwas/ws"
+
+	"github.com/tidewire/tidewire/internal/auth"
+	"github.com/tidewire/tidewire/internal/eventlog"
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/socket"
+)
+
+var (
+	closingBrace = []byte("}")
+	plainWelcome = text(`{"type":"welcome"}`)
+	pong         = text(`{"type":"pong"}`)
+)
+
+func text(frame string) *socket.Frame { return socket.TextFrame(frame, nil, nil) }
+
+func quote(value string) string {
+	quoted, _ := json.Marshal(value) // A string always encodes.
+	return string(quoted)
+}
+
+// identity is a subscription's identifier, quoted once for all its frames.
+type identity string
+
+func identityOf(identifier string) identity { return identity(quote(identifier)) }
+
+func (id identity) reply(kind string) *socket.Frame {
+	return text(`{"identifier":` + string(id) + `,"type":"` + kind + `"}`)
+}
+
+func (id identity) confirmation() *socket.Frame { return id.reply("confirm_subscription") }
+
+// message wraps a JSON value. fields is empty, or ends in a comma.
+func (id identity) message(fields string, value []byte) *socket.Frame {
+	return socket.TextFrame(`{"identifier":`+string(id)+`,`+fields+`"message":`, value, closingBrace)
+}
+
+// form is the frame for one identifier. In the extended protocol it carries the stream and a sealed cursor.
+type form struct {
+	identity
+	quotedStream string
+	channelHash  int64
+	sealer       *auth.Sealer
+}
+
+const sealLength = 12
+
+func (f form) seal(position int64) string {
+	return f.sealer.Seal(uint64(f.channelHash), position, sealLength)
+}
+
+func (f form) Encode(message *eventlog.Message) *socket.Frame {
+	if f.quotedStream == "" {
+		return f.message("", message.Payload)
+	}
+	return f.message(`"stream_id":`+f.quotedStream+`,"epoch":"`+message.Epoch.String()+"-"+f.seal(message.Position)+
+		`","offset":`+strconv.FormatInt(message.Position, 10)+`,`, message.Payload)
+}
+
+// echo is the last frame made for a room, which its other listeners can mostly share. It belongs to the turn.
+type echo struct {
+	identity identity
+	fields   string
+	frame    *socket.Frame
+}
+
+func (e *echo) of(id identity, fields string, value []byte) *socket.Frame {
+	if e.frame == nil || e.identity != id || e.fields != fields || !bytes.Equal(e.frame.Body, value) {
+		*e = echo{id, fields, id.message(fields, value)}
+	}
+	return e.frame
+}
+
+// ping is the current second's frame. It belongs to the turn.
+type ping struct {
+	second int64
+	frame  *socket.Frame
+}
+
+func (p *ping) now() *socket.Frame {
+	if second := time.Now().Unix(); second != p.second {
+		*p = ping{second, text(`{"type":"ping","message":` + strconv.FormatInt(second, 10) + `}`)}
+	}
+	return p.frame
+}
+
+// Reasons to close that only this protocol has.
+var (
+	unauthorized = hub.NewReason("unauthorized")
+	tokenExpired = hub.NewReason("token_expired")
+	remote       = hub.NewReason("remote")
+	remoteFinal  = hub.NewReason("remote_final")
+	// byApp follows a disconnect frame of the app's own.
+	byApp = hub.NewReason("app")
+	// brokeProtocol and overLimit are the peer's doing, and the close code says how.
+	brokeProtocol = hub.NewReason("protocol_error")
+	overLimit     = hub.NewReason("over_limit")
+)
+
+// LastFrames tells the client why, and whether to come back.
+func (c *session) LastFrames(reason *hub.Reason) (frames []*socket.Frame) {
+	code, explanation := ws.StatusNormalClosure, ""
+	if cause := c.closeCause.Load(); cause != nil {
+		code, explanation = cause.Code, cause.Cause
+	}
+	if c.welcomed.Load() && reason != hub.Gone && reason != remoteFinal {
+		frames = c.saveWaiting()
+	}
+	reconnect := true
+	switch reason {
+	case hub.Gone, byApp, brokeProtocol:
+		return append(frames, socket.CloseFrame("", code, explanation))
+	case remoteFinal:
+		reason, reconnect = remote, false
+	case unauthorized, tokenExpired:
+		reconnect = false
+	}
+	frame := `{"type":"disconnect","reason":"` + reason.Name + `","reconnect":` + strconv.FormatBool(reconnect) + `}`
+	return append(frames, socket.CloseFrame(frame, code, explanation))
+}
+
+// frameType returns the type of a frame that the app encoded.
+func frameType(frame string) string {
+	var header struct{ Type string }
+	_ = json.Unmarshal([]byte(frame), &header) // What is not an object has no type.
+	return header.Type
+}

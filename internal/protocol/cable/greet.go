@@ -1,0 +1,95 @@
+package cable
+
+import (
+	"encoding/json"
+
+	"github.com/tidewire/tidewire/internal/auth"
+	"github.com/tidewire/tidewire/internal/eventlog"
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/socket"
+)
+
+// greet finds out who has connected, from a token or else from the app, and welcomes or refuses them.
+func (c *session) greet(policy *auth.Policy, sid, token string, opened eventlog.Cursor) {
+	login, identifiers, refusal := policy.DecideLogin(token)
+	var early []string
+	switch c.login = login; {
+	case refusal != nil:
+		if refusal.Log(); refusal.Expired() {
+			c.conn.Close(tokenExpired)
+		} else {
+			c.conn.Close(unauthorized)
+		}
+		return
+	case login == auth.ByToken && c.app != nil:
+		c.app.Identifiers = identifiers
+	case login == auth.ByApp:
+		answer, err := c.app.Connect(c.conn.Context())
+		if err != nil {
+			c.conn.Close(hub.Unavailable)
+			return
+		}
+		if answer.Refused() {
+			c.transmit(answer.Transmissions)
+			c.conn.Close(unauthorized)
+			return
+		}
+		c.knownToApp, identifiers, early = true, answer.Identifiers, answer.Transmissions
+	}
+
+	// From the moment of opening, so that a logout during the app's check is not missed.
+	if stream := auth.InternalStream(identifiers); stream != "" {
+		c.server.Hub.Do(func(t *hub.Turn) {
+			t.Subscribe(c.conn, hub.Request{
+				Channel: policy.StreamChannel(stream), Form: unsent{}, Receiver: remoteControl{c.conn}, After: opened, Silent: true,
+			})
+		})
+	}
+	c.transmit(early)
+	if c.extended {
+		c.conn.Send(text(`{"type":"welcome","sid":` + quote(sid) + `,"replica":` + quote(c.server.Replica) + `}`))
+	} else {
+		c.conn.Send(plainWelcome)
+	}
+	c.welcomed.Store(true)
+}
+
+// transmit passes the app's frames on. The welcome is the relay's to send.
+func (c *session) transmit(frames []string) {
+	for _, frame := range frames {
+		kind := frameType(frame)
+		if kind != "welcome" {
+			c.conn.Send(text(frame))
+		}
+		if kind == "disconnect" {
+			c.conn.Close(byApp)
+		}
+	}
+}
+
+// remoteControl obeys what Rails broadcasts to a connection's internal stream.
+type remoteControl struct{ conn *hub.Conn }
+
+func (r remoteControl) Deliver(_ *hub.Turn, message *eventlog.Message, _ *socket.Frame) {
+	order := struct {
+		Type      string `json:"type"`
+		Reconnect bool   `json:"reconnect"`
+	}{Reconnect: true}
+	if json.Unmarshal(message.Payload, &order) != nil || order.Type != "disconnect" {
+		return
+	}
+	if order.Reconnect {
+		r.conn.Close(remote)
+	} else {
+		r.conn.Close(remoteFinal)
+	}
+}
+
+func (remoteControl) HistoryLost(*hub.Turn, eventlog.Cursor) {}
+
+func (remoteControl) CaughtUp(*hub.Turn) {}
+
+// unsent is the form of messages that are for the relay alone.
+type unsent struct{}
+
+func (unsent) Encode(*eventlog.Message) *socket.Frame { return nil }

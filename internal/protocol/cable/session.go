@@ -1,0 +1,156 @@
+package cable
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tidewire/tidewire/internal/app"
+	"github.com/tidewire/tidewire/internal/auth"
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/socket"
+)
+
+const (
+	// A proxy goes on taking what is sent to a client that has died, so only an answer proves life.
+	// These count the pings, three seconds apart, since the client last sent anything.
+	probeAfter, deadAfter = 5, 15
+)
+
+// session is one connection. One goroutine reads it; another, while there are jobs, runs them in order.
+type session struct {
+	server *Server
+	peer   socket.Conn
+	conn   *hub.Conn
+	// extended is the protocol; stock is the client, which repeats a subscribe until it is answered.
+	extended, stock bool
+	lineage         lineage
+
+	waits               waits
+	welcomed, usesSince atomic.Bool
+	closeCause          atomic.Pointer[socket.CloseError]
+	silentPings         atomic.Int32
+	// account holds the message being read and the commands that wait.
+	account socket.Account
+
+	// These belong to the reader.
+	input    socket.Input
+	commands rate.Limiter
+	reading  int
+
+	// These belong to the jobs.
+	app        *app.RPCSession
+	login      auth.Login
+	knownToApp bool
+	// owed are subscriptions that have ended, but that the app may still count as open.
+	owed          map[string]*subscription
+	endedAt       time.Time
+	subscriptions map[string]*subscription
+	// whispers and presence are made when first needed.
+	whispers, presence *rate.Limiter
+
+	mu sync.Mutex
+	// jobs[0] is running.
+	jobs []job
+	// idle, if the reader waits on it, is closed when no job is left.
+	idle chan struct{}
+}
+
+// job is a step in a connection's life: its greeting, a command, or its end.
+type job struct {
+	run func()
+	// command and identifier tell a repeated subscribe from a new one.
+	command, identifier string
+	bytes               int
+}
+
+func (c *session) Connections() metrics.Gauge { return metrics.CableConnections }
+
+func (c *session) Ping(t *hub.Turn) {
+	switch c.silentPings.Add(1) {
+	case probeAfter:
+		t.Send(c.conn, socket.PingFrame)
+	case deadAfter:
+		c.conn.Close(hub.Silent)
+	}
+	if !c.welcomed.Load() {
+		return
+	}
+	// At each ping the client notes the time, and after a reconnect asks for what came since. While it
+	// is behind, that would skip messages, so it gets a frame that only keeps it alive.
+	if c.usesSince.Load() && (!t.UpToDate(c.conn) || c.busy() || c.waits.any()) {
+		t.Send(c.conn, pong)
+		return
+	}
+	t.Send(c.conn, c.server.ping.now())
+}
+
+func (c *session) busy() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.jobs) > 0
+}
+
+func (c *session) whenIdle() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	idle := make(chan struct{})
+	if len(c.jobs) == 0 {
+		close(idle)
+	} else {
+		c.idle = idle
+	}
+	return idle
+}
+
+// dropCommands forgets the commands that have not begun.
+func (c *session) dropCommands() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.jobs) > 0 {
+		kept := slices.DeleteFunc(c.jobs[1:], func(waiting job) bool { return waiting.bytes > 0 })
+		c.jobs = c.jobs[:1+len(kept)]
+	}
+}
+
+// queue adds a job. If it is the first, the caller must work.
+func (c *session) queue(next job) (first bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.jobs = append(c.jobs, next)
+	return len(c.jobs) == 1
+}
+
+func (c *session) work(current job) {
+	for {
+		current.run()
+		c.server.Input.Charge(&c.account, -current.bytes)
+		c.mu.Lock()
+		c.jobs[0], c.jobs = job{}, c.jobs[1:]
+		if len(c.jobs) == 0 {
+			if c.idle != nil {
+				close(c.idle)
+			}
+			c.jobs, c.idle = nil, nil
+			c.mu.Unlock()
+			return
+		}
+		current = c.jobs[0]
+		c.mu.Unlock()
+	}
+}
+
+// end is the last job.
+func (c *session) end() {
+	defer c.server.sessions.Done()
+	for _, s := range c.subscriptions {
+		if s.seat != nil {
+			c.server.Rooms.Linger(s.seat)
+		}
+	}
+	c.disconnectInApp()
+}

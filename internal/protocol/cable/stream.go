@@ -1,0 +1,185 @@
+package cable
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/eventlog"
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/socket"
+)
+
+// stream is one of a subscription's streams.
+type stream struct {
+	name         string
+	conn         *hub.Conn
+	subscription *hub.Subscription
+	// verdict is shared by the streams of one request for history, until each has caught up.
+	verdict *verdict
+}
+
+type verdict struct {
+	identity identity
+	waiting  int
+	lost     bool
+}
+
+func (s *stream) Deliver(t *hub.Turn, _ *eventlog.Message, frame *socket.Frame) {
+	t.Send(s.conn, frame)
+}
+
+func (s *stream) HistoryLost(t *hub.Turn, _ eventlog.Cursor) {
+	if !s.verdict.lost {
+		s.verdict.lost = true
+		t.Send(s.conn, s.verdict.identity.reply("reject_history"))
+	}
+}
+
+func (s *stream) CaughtUp(t *hub.Turn) {
+	if s.verdict != nil {
+		s.verdict.done(t, s.conn)
+		s.verdict = nil
+	}
+}
+
+func (v *verdict) done(t *hub.Turn, conn *hub.Conn) {
+	if v.waiting--; v.waiting == 0 && !v.lost {
+		t.Send(conn, v.identity.reply("confirm_history"))
+	}
+}
+
+// openStreams starts the named streams after a cursor or, given history, from where that says.
+func (s *subscription) openStreams(t *hub.Turn, names []string, after eventlog.Cursor, asked *history) {
+	c, policy := s.session, s.session.server.Policy()
+	var answer *verdict
+	if asked != nil {
+		answer = &verdict{identity: s.identity, waiting: 1}
+		defer answer.done(t, c.conn)
+	}
+	for _, name := range names {
+		if slices.ContainsFunc(s.streams, func(open *stream) bool { return open.name == name }) {
+			continue
+		}
+		opened, wire := &stream{name: name, conn: c.conn, verdict: answer}, form{identity: s.identity}
+		channel := policy.StreamChannel(name)
+		if c.extended {
+			wire.quotedStream, wire.channelHash, wire.sealer = quote(name), eventlog.ChannelHash(channel), c.server.Hub.Sealer()
+		}
+		if answer != nil {
+			answer.waiting++
+		}
+		request := hub.Request{Channel: channel, Form: wire, Receiver: opened, After: after}
+		if from := asked.start(name); from != nil {
+			request.History = &hub.History{Start: from.Start, Reach: policy.HistoryReach(from.seal, wire.seal(from.Cursor.Position))}
+		}
+		opened.subscription = t.Subscribe(c.conn, request)
+		s.streams = append(s.streams, opened)
+	}
+}
+
+// rewind answers the history command: each stream that it names starts again from there.
+func (s *subscription) rewind(cmd *command) {
+	c := s.session
+	asked := c.readHistory(cmd.History)
+	if asked == nil || c.server.Hub.Sync(c.conn.Context(), cmd.received) != nil {
+		return
+	}
+	c.server.Hub.Do(func(t *hub.Turn) {
+		var names []string
+		s.closeStreams(t, func(open *stream) bool {
+			// One that is still catching up has messages due that the new start may not cover.
+			again := asked.start(open.name) != nil && open.subscription.Live()
+			if again {
+				names = append(names, open.name)
+			}
+			return again
+		})
+		s.openStreams(t, names, t.Cursor(), asked)
+	})
+}
+
+// history is what a client of the extended protocol says it has.
+type history struct {
+	cursors map[string]*start
+	// others is the start for streams on which it has received nothing, or nil.
+	others *start
+}
+
+// start is a time, or a cursor with the seal that came with it.
+type start struct {
+	eventlog.Start
+	seal string
+}
+
+func (h *history) start(stream string) *start {
+	if h == nil {
+		return nil
+	}
+	return cmp.Or(h.cursors[stream], h.others)
+}
+
+// readHistory returns nil if none is asked for. What it cannot read becomes a cursor that the log refuses.
+func (c *session) readHistory(raw json.RawMessage) *history {
+	if !c.extended || len(raw) == 0 || string(raw) == "null" {
+		return nil
+	}
+	var wire struct {
+		// Since is false when the client's historyTimestamp is.
+		Since   json.RawMessage `json:"since"`
+		Streams map[string]struct {
+			Epoch  string `json:"epoch"`
+			Offset int64  `json:"offset"`
+		} `json:"streams"`
+	}
+	if json.Unmarshal(raw, &wire) != nil {
+		return &history{others: &start{}}
+	}
+	asked := &history{cursors: map[string]*start{}}
+	for name, position := range wire.Streams {
+		epoch, seal, _ := strings.Cut(position.Epoch, "-")
+		asked.cursors[name] = &start{eventlog.Start{Cursor: eventlog.Cursor{Epoch: eventlog.ParseEpoch(epoch), Position: position.Offset}}, seal}
+	}
+	if seconds, err := strconv.ParseFloat(strings.Trim(string(wire.Since), `"`), 64); err == nil && seconds > 0 {
+		asked.others = &start{Start: c.lineage.since(time.Unix(int64(min(seconds, 1<<36)), 0))}
+	}
+	return asked
+}
+
+// lineage is what the sid, which the client sends back when it reconnects, says of its earlier connections.
+// A sid restores nothing else: every connection and subscription is authorized afresh.
+type lineage struct {
+	reconnected bool
+	// firstSeen is in Unix seconds.
+	firstSeen int64
+}
+
+// sinceMargin covers the time that a ping takes to arrive, and a clock that is slightly fast.
+const sinceMargin = 2 * time.Second
+
+func newSID(query url.Values) (string, lineage) {
+	found := lineage{reconnected: query.Has("sid"), firstSeen: time.Now().Unix()}
+	_, inherited, _ := strings.Cut(query.Get("sid"), "-")
+	if seconds, err := strconv.ParseInt(inherited, 36, 64); err == nil && seconds > 0 {
+		found.firstSeen = min(found.firstSeen, seconds)
+	}
+	return rand.Text() + "-" + strconv.FormatInt(found.firstSeen, 36), found
+}
+
+// since turns the client's clock at its last ping into a start. On a stream where it has received
+// nothing, starting a little early cannot repeat a message, while starting late would lose one.
+func (l lineage) since(since time.Time) eventlog.Start {
+	if l.reconnected && time.Until(since) > sinceMargin {
+		// Its clock is so fast that what it missed cannot be known.
+		return eventlog.Start{}
+	}
+	if since.Unix() > l.firstSeen && l.reconnected {
+		since = time.Unix(max(l.firstSeen, since.Add(-sinceMargin).Unix()), 0)
+	}
+	return eventlog.Start{Since: since}
+}

@@ -1,0 +1,71 @@
+package postgres
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tidewire/tidewire/internal/eventlog"
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+func toAddress(stored []byte) (address eventlog.Address) {
+	copy(address[:], stored)
+	return address
+}
+
+// Append commits control entries, in order.
+func (s *Store) Append(ctx context.Context, controls []eventlog.Control) error {
+	return s.call(ctx, `select tidewire.append_controls($1, $2, $3)`, []any{
+		column(controls, func(c eventlog.Control) string { return c.Kind }),
+		column(controls, func(c eventlog.Control) []byte { return c.Address[:] }),
+		column(controls, func(c eventlog.Control) []byte { return c.Body }),
+	})
+}
+
+// Recall answers each request with its latest entries, oldest first.
+func (s *Store) Recall(ctx context.Context, requests []eventlog.Recall, most int) ([][]eventlog.Recalled, error) {
+	answers := make([][]eventlog.Recalled, len(requests))
+	_, err := collect(ctx, s, `select * from tidewire.controls_for($1, $2, $3)`, []any{
+		column(requests, func(r eventlog.Recall) []byte { return r.Address[:] }),
+		column(requests, func(r eventlog.Recall) int64 { return r.After }),
+		most,
+	}, func(found pgx.CollectableRow) (n int, err error) {
+		var control eventlog.Recalled
+		if err = found.Scan(&n, &control.Kind, &control.Body, &control.Anchor.Position, &control.Anchor.Epoch); err == nil {
+			answers[n-1] = append(answers[n-1], control)
+		}
+		return n, err
+	})
+	return answers, err
+}
+
+// ChangePresence applies changes in order and announces each member's first join and last leave.
+func (s *Store) ChangePresence(ctx context.Context, relay int64, changes []eventlog.SeatChange) error {
+	return s.call(ctx, `select tidewire.change_presence($1, $2, $3, $4, $5, $6, $7)`, []any{
+		relay, eventlog.PresenceGrace,
+		column(changes, func(c eventlog.SeatChange) string { return string(c.Action) }),
+		column(changes, func(c eventlog.SeatChange) []byte { return c.Room[:] }),
+		column(changes, func(c eventlog.SeatChange) string { return c.Member }),
+		column(changes, func(c eventlog.SeatChange) int64 { return c.ID }),
+		column(changes, func(c eventlog.SeatChange) []byte { return c.Info }),
+	})
+}
+
+// RoomMembers returns the JSON that answers a presence command, listing at most most members.
+func (s *Store) RoomMembers(ctx context.Context, room eventlog.Address, most int) (members []byte, err error) {
+	err = explain(s.pool().QueryRow(ctx, `select `+s.schema+`.room_members($1, $2)`, room[:], most).Scan(&members))
+	return members, err
+}
+
+// ExpirePresence removes a batch of seats whose grace has run out.
+func (s *Store) ExpirePresence(ctx context.Context) (more bool, err error) {
+	err = s.call(ctx, `select tidewire.expire_presence($1, $2) >= $2`, []any{eventlog.PresenceGrace, 1000}, &more)
+	return more, err
+}
+
+// Heartbeat says that a relay is alive. Unless it was known, its seats may have expired.
+func (s *Store) Heartbeat(ctx context.Context, relay int64, about status.Relay) (known bool, err error) {
+	err = s.call(ctx, `select tidewire.heartbeat($1, $2, $3)`, []any{relay, eventlog.PresenceGrace, about}, &known)
+	return known, err
+}

@@ -1,0 +1,79 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/tidewire/tidewire/internal/status"
+)
+
+// table is the messages table as the catalog describes it.
+type table struct {
+	schema, name string
+	// columns maps names to types, such as "timestamp(6) without time zone".
+	columns map[string]string
+	// mandatory columns refuse an INSERT that leaves them out.
+	mandatory []string
+}
+
+func (t *table) String() string { return t.schema + "." + t.name }
+
+// findTable returns nil if there is none.
+func findTable(ctx context.Context, db querier, name pgx.Identifier) (*table, error) {
+	var found table
+	err := db.QueryRow(ctx, `
+		select n.nspname, c.relname, json_object_agg(a.attname, format_type(a.atttypid, a.atttypmod)),
+		  array_agg(a.attname::text) filter (where a.attnotnull and not a.atthasdef and a.attidentity = '')
+		from pg_class c
+		join pg_namespace n on n.oid = c.relnamespace
+		join pg_attribute a on a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped
+		where c.oid = to_regclass($1) group by 1, 2`, name.Sanitize(),
+	).Scan(&found.schema, &found.name, &found.columns, &found.mandatory)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil, nil
+	}
+	return &found, err
+}
+
+// mayCreateTable says why a migration must not, or cannot, create a table that is absent.
+func mayCreateTable(ctx context.Context, db querier, name pgx.Identifier, ownedByRails bool) error {
+	if ownedByRails {
+		return status.Problemf(status.MessagesTableMissing,
+			"table %s is not in this database: point DATABASE_URL at Solid Cable's, which is a separate one (cable) by default",
+			strings.Join(name, "."))
+	}
+	if len(name) == 2 {
+		return nil
+	}
+	var noSchema bool
+	err := db.QueryRow(ctx, `select current_schema() is null`).Scan(&noSchema)
+	if noSchema {
+		return status.Problemf(status.MessagesTableMissing,
+			"the search_path has no schema that this role can use for table %s: correct the search_path, or write database.table as schema.name", name[0])
+	}
+	return err
+}
+
+func (t *table) validate() error {
+	if t.columns["channel"] == "text" && t.columns["payload"] == "text" {
+		return status.Problemf(status.MessagesTableUnsupported,
+			"table %s is from Solid Cable 2 or older: upgrade the gem to 3.0 or later, then run bin/rails solid_cable:update and bin/rails db:migrate", t)
+	}
+	wanted := map[string]string{"id": "bigint", "channel": "bytea", "payload": "bytea", "channel_hash": "bigint", "created_at": "timestamp"}
+	for _, column := range []string{"id", "channel", "payload", "channel_hash", "created_at"} {
+		if actual := t.columns[column]; !strings.HasPrefix(actual, wanted[column]) && (column != "id" || actual != "integer") {
+			return status.Problemf(status.MessagesTableUnsupported,
+				"table %s is not Solid Cable's: it needs a column %s of type %s", t, column, wanted[column])
+		}
+	}
+	for _, column := range t.mandatory {
+		if wanted[column] == "" && column != "updated_at" {
+			return status.Problemf(status.MessagesTableUnsupported,
+				"table %s has a column %s that Tidewire cannot fill: give it a default or allow NULL", t, column)
+		}
+	}
+	return nil
+}
