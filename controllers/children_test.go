@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/status"
 	. "github.com/tidewire/tidewire/test/support/spec"
 )
@@ -55,7 +56,7 @@ var _ = Describe("The children", func() {
 			Expect(child.GetLabels()).NotTo(HaveKey("app.kubernetes.io/instance"))
 			Expect(child.GetAnnotations()).NotTo(ContainElement("argo"))
 			Expect(child.GetManagedFields()).To(ContainElement(And(
-				HaveField("Manager", operatorName), HaveField("Operation", metav1.ManagedFieldsOperationApply))))
+				HaveField("Manager", resources.OperatorName), HaveField("Operation", metav1.ManagedFieldsOperationApply))))
 		}
 		Expect(cluster.GetFinalizers()).To(BeEmpty())
 
@@ -112,13 +113,13 @@ pod:
 				HaveField("InitContainers", ConsistOf(HaveField("RestartPolicy", HaveValue(Equal(corev1.ContainerRestartPolicyAlways)))))))
 			Expect(pod.Spec.Containers[0]).To(And(
 				HaveField("Image", "registry.example/tidewire:1"), haveEnv("GOMEMLIMIT", "75000000"),
-				haveEnv("PGSSLMODE", "verify-full"), haveEnv("PGSSLROOTCERT", HavePrefix(mountPath)), haveEnv("PGSSLKEY", HavePrefix(mountPath))))
+				haveEnv("PGSSLMODE", "verify-full"), haveEnv("PGSSLROOTCERT", HavePrefix(resources.MountPath)), haveEnv("PGSSLKEY", HavePrefix(resources.MountPath))))
 		}
 		Expect(mountedSecrets(migration.Spec)).To(ConsistOf("owner/value", "ca/value", "client/tls.crt", "client/tls.key"))
 		Expect(mountedSecrets(relay.Spec)).To(And(HaveLen(8), ContainElements("db/uri", "keys/value"), Not(ContainElement("owner/value"))))
 		Expect(migration.Spec.Affinity.PodAntiAffinity).To(BeNil())
 		Expect(relay.Spec.Affinity.PodAntiAffinity).NotTo(BeNil())
-		Expect(relay.Spec.TopologySpreadConstraints).To(ConsistOf(HaveField("LabelSelector.MatchLabels", HaveKey(clusterLabel))))
+		Expect(relay.Spec.TopologySpreadConstraints).To(ConsistOf(HaveField("LabelSelector.MatchLabels", HaveKey(resources.ClusterLabel))))
 
 		var service corev1.Service
 		Expect(s.get(&service)).To(Succeed())
@@ -186,12 +187,12 @@ pod:
 
 	It("cost no request while nothing changes, and none changes when the operator restarts", func() {
 		s := o.deploy("chat", "replicas: 1")
-		Eventually(s.relays[0].annotation(refreshAnnotation)).Should(Equal(s.relays[0].annotation(revisionAnnotation)()))
+		Eventually(s.relays[0].annotation(refreshAnnotation)).Should(Equal(s.relays[0].annotation(resources.RevisionAnnotation)()))
 		Eventually(s.jobs).Should(BeEmpty())
 		Eventually(o.takeRequests).WithPolling(time.Second).Should(BeEmpty())
 
 		s.relays[0].says(func(report *status.Report) { report.Deliveries, report.Position = rand.Int64(), rand.Int64() })
-		Consistently(o.takeRequests).WithTimeout(passInterval + pollInterval).Should(BeEmpty())
+		Consistently(o.takeRequests).WithTimeout(reconcileInterval + pollInterval).Should(BeEmpty())
 
 		before := Must(s.deployment()).ResourceVersion
 		o.stop()

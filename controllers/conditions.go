@@ -9,25 +9,26 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/status"
 )
 
-// conditions says everything that the pass found out.
-func (p *pass) conditions() []metav1.Condition {
+// conditions returns every condition, and why the cluster is not Ready, if it is not.
+func (p *reconciliation) conditions() ([]metav1.Condition, *cause) {
 	relays := p.serving()
 	delivering := count(relays, relay.delivering)
 	problem := first(relays, relay.problem)
 	settings := cmp.Or(first(relays, p.settingsRefused), first(relays, p.settingsPending))
 	rollout := p.rollout(len(relays), delivering)
 
-	// A fault says more than any step that is waiting on it.
-	findings := []*finding{p.blocker, p.migration, problem, first(relays, p.relayFault), rollout, settings}
-	fault := first(findings, func(f *finding) *finding { return only(f, f != nil && !f.progress()) })
-	unready := cmp.Or(fault, cmp.Or(findings...))
+	// A fault comes first, because any work in progress is probably waiting for it.
+	causes := []*cause{p.blocker, p.migration, problem, first(relays, p.relayFault), rollout, settings}
+	fault := first(causes, func(f *cause) *cause { return only(f, f != nil && f.category != normal) })
+	unready := cmp.Or(fault, cmp.Or(causes...))
 
-	serving := findingf(v1alpha1.ReasonDelivering, "%d of %d relays are delivering", delivering, len(relays))
+	serving := normal.because(v1alpha1.ReasonDelivering, "%d of %d relays are delivering", delivering, len(relays))
 	if wanted := p.cluster.Spec.Replicas; wanted != nil && *wanted == 0 && len(relays) == 0 {
-		serving = findingf(v1alpha1.ReasonScaledToZero, "no relays are wanted")
+		serving = normal.because(v1alpha1.ReasonScaledToZero, "no relays are wanted")
 	}
 	deliveringCondition := condition(v1alpha1.Delivering, metav1.ConditionTrue, serving)
 	if delivering == 0 {
@@ -41,63 +42,63 @@ func (p *pass) conditions() []metav1.Condition {
 		deliveringCondition,
 		p.configCondition(relays, settings),
 	}
-	if unready != nil && unready.stalls() {
+	if unready != nil && unready.category == stall {
 		conditions = append(conditions, condition(v1alpha1.Stalled, metav1.ConditionTrue, unready))
 	} else if unready != nil {
 		conditions = append(conditions, condition(v1alpha1.Reconciling, metav1.ConditionTrue, unready))
 	}
-	return append(conditions, attention(relays)...)
+	return append(conditions, warnings(relays)...), unready
 }
 
-func (p *pass) databaseCondition(relays []relay, problem *finding) metav1.Condition {
+func (p *reconciliation) databaseCondition(relays []relay, problem *cause) metav1.Condition {
 	fault := cmp.Or(only(problem, problem.aboutDatabase()), only(p.migration, p.migration.aboutDatabase()))
 	if fault == nil && !problem.aboutSchema() && count(relays, relay.polling) == 0 {
 		return unknown(v1alpha1.DatabaseReady)
 	}
-	return holdsUnless(v1alpha1.DatabaseReady, fault, findingf(v1alpha1.ReasonConnected, "relays reach the database"))
+	return holdsUnless(v1alpha1.DatabaseReady, fault, normal.because(v1alpha1.ReasonConnected, "relays reach the database"))
 }
 
-func (p *pass) schemaCondition(problem *finding) metav1.Condition {
+func (p *reconciliation) schemaCondition(problem *cause) metav1.Condition {
 	fault := cmp.Or(p.migration, only(problem, problem.aboutSchema()), only(p.blocker, p.migrated == ""))
-	return holdsUnless(v1alpha1.SchemaReady, fault, findingf(v1alpha1.ReasonMigrated, "the migration has run"))
+	return holdsUnless(v1alpha1.SchemaReady, fault, normal.because(v1alpha1.ReasonMigrated, "the migration has run"))
 }
 
-func (p *pass) configCondition(relays []relay, settings *finding) metav1.Condition {
+func (p *reconciliation) configCondition(relays []relay, settings *cause) metav1.Condition {
 	fault := cmp.Or(only(p.blocker, p.settings == settingsVersion{}), settings)
 	if fault == nil && len(relays) == 0 {
 		return unknown(v1alpha1.ConfigCurrent)
 	}
-	return holdsUnless(v1alpha1.ConfigCurrent, fault, findingf(v1alpha1.ReasonLoaded, "every relay has the current config and Secrets"))
+	return holdsUnless(v1alpha1.ConfigCurrent, fault, normal.because(v1alpha1.ReasonLoaded, "every relay has the current config and Secrets"))
 }
 
-func (p *pass) settingsRefused(r relay) *finding {
+func (p *reconciliation) settingsRefused(r relay) *cause {
 	if !p.settings.loadedBy(r) || r.report.Config.Error == "" {
 		return nil
 	}
 	// The settings may be meant for the pod's successor, which has a newer image or other keys.
 	if !p.isCurrent(r) {
-		return findingf(v1alpha1.ReasonConfigPropagating,
+		return normal.because(v1alpha1.ReasonConfigPropagating,
 			"relay %s keeps its last good settings until it is replaced: %s", r.Name, r.report.Config.Error)
 	}
-	refused := findingf(reasonOr(r.report.Config.Reason, status.InvalidConfig),
+	refused := reported(r.report.Config.Reason, status.InvalidConfig,
 		"relay %s keeps its last good settings until this is corrected: %s", r.Name, r.report.Config.Error)
-	if refused.aboutSchema() && (p.migration != nil || time.Since(p.memory.migratedAt) < schemaPatience) {
-		return findingf(v1alpha1.ReasonConfigPropagating, "relays will move to the new database once they find its schema")
+	if refused.aboutSchema() && (p.migration != nil || time.Since(p.state.migratedAt) < schemaTimeout) {
+		return normal.because(v1alpha1.ReasonConfigPropagating, "relays will move to the new database once they find its schema")
 	}
 	return refused
 }
 
-func (p *pass) settingsPending(r relay) *finding {
-	if p.settings.loadedBy(r) && r.Annotations[mountsAnnotation] == p.settings.mounts {
+func (p *reconciliation) settingsPending(r relay) *cause {
+	if p.settings.loadedBy(r) && r.Annotations[resources.MountsAnnotation] == p.settings.mounts {
 		return nil
 	}
-	return findingf(v1alpha1.ReasonConfigPropagating, "not every relay has the current config and Secrets yet")
+	return normal.because(v1alpha1.ReasonConfigPropagating, "not every relay has the current config and Secrets yet")
 }
 
 // rollout is nil once the wanted number of current pods deliver, and no others serve.
-func (p *pass) rollout(serving, delivering int) *finding {
+func (p *reconciliation) rollout(serving, delivering int) *cause {
 	if p.deployment == nil {
-		return findingf(v1alpha1.ReasonRollingOut, "the relays have not been made yet")
+		return normal.because(v1alpha1.ReasonRollingOut, "the relays have not been made yet")
 	}
 	wanted, observed := *p.deployment.Spec.Replicas, p.deployment.Status
 	if observed.ObservedGeneration >= p.deployment.Generation {
@@ -107,21 +108,21 @@ func (p *pass) rollout(serving, delivering int) *finding {
 		for _, c := range observed.Conditions {
 			switch {
 			case c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue:
-				return findingf(v1alpha1.ReasonPodsNotCreated, "relay pods are refused; change the spec or the namespace's rules: %s", c.Message)
+				return wait.because(v1alpha1.ReasonPodsNotCreated, "relay pods are refused; change the spec or the namespace's rules: %s", c.Message)
 			case c.Type == appsv1.DeploymentProgressing && c.Status == corev1.ConditionFalse:
-				return findingf(v1alpha1.ReasonRolloutStuck, "%s See kubectl describe pods -n %s -l %s=%s",
-					c.Message, p.cluster.Namespace, clusterLabel, p.cluster.Name)
+				return stall.because(v1alpha1.ReasonRolloutStuck, "%s See kubectl describe pods -n %s -l %s=%s",
+					c.Message, p.cluster.Namespace, resources.ClusterLabel, p.cluster.Name)
 			}
 		}
 	}
-	return findingf(v1alpha1.ReasonRollingOut, "%d relays are wanted; %d are up to date and %d delivering", wanted, observed.UpdatedReplicas, delivering)
+	return normal.because(v1alpha1.ReasonRollingOut, "%d relays are wanted; %d are up to date and %d delivering", wanted, observed.UpdatedReplicas, delivering)
 }
 
-func condition(conditionType string, state metav1.ConditionStatus, why *finding) metav1.Condition {
+func condition(conditionType string, state metav1.ConditionStatus, why *cause) metav1.Condition {
 	return metav1.Condition{Type: conditionType, Status: state, Reason: why.reason, Message: why.message}
 }
 
-func holdsUnless(conditionType string, fault, otherwise *finding) metav1.Condition {
+func holdsUnless(conditionType string, fault, otherwise *cause) metav1.Condition {
 	if fault != nil {
 		return condition(conditionType, metav1.ConditionFalse, fault)
 	}
@@ -129,23 +130,7 @@ func holdsUnless(conditionType string, fault, otherwise *finding) metav1.Conditi
 }
 
 func unknown(conditionType string) metav1.Condition {
-	return condition(conditionType, metav1.ConditionUnknown, findingf(v1alpha1.ReasonNoReports, "no relay reports on this"))
-}
-
-func only(f *finding, when bool) *finding {
-	if when {
-		return f
-	}
-	return nil
-}
-
-func first[T any](items []T, find func(T) *finding) *finding {
-	for _, item := range items {
-		if found := find(item); found != nil {
-			return found
-		}
-	}
-	return nil
+	return condition(conditionType, metav1.ConditionUnknown, normal.because(v1alpha1.ReasonNoReports, "no relay reports on this"))
 }
 
 func count(relays []relay, test func(relay) bool) (n int) {

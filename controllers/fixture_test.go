@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/controllers/resources"
 	. "github.com/tidewire/tidewire/test/support/spec"
 )
 
@@ -192,7 +193,7 @@ func (s *subject) deployment() (*appsv1.Deployment, error) {
 func (s *subject) configFile() (string, error) {
 	var configMap corev1.ConfigMap
 	err := s.get(&configMap)
-	return configMap.Data[configFile], err
+	return configMap.Data[resources.ConfigFile], err
 }
 
 // read returns the status and its reading by kstatus. Every call checks what must always hold.

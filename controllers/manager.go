@@ -29,11 +29,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/controllers/resources"
 )
 
 const (
-	workers     = 8
-	passTimeout = 30 * time.Second
+	workers          = 8
+	reconcileTimeout = 30 * time.Second
 
 	// Both indexes hold namespace/name: of a child's RealtimeCluster, and of a RealtimeCluster's Secrets.
 	clusterIndex = "cluster"
@@ -60,7 +61,7 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 		return nil, err
 	}
 	base.Cache = cacheOptions(watched.allowed)
-	base.Client = client.Options{FieldOwner: operatorName, Cache: &client.CacheOptions{Unstructured: true}}
+	base.Client = client.Options{FieldOwner: resources.OperatorName, Cache: &client.CacheOptions{Unstructured: true}}
 	mgr, err := manager.New(config, base)
 	if err != nil {
 		return nil, err
@@ -70,7 +71,7 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 	r := &reconciler{
 		client:       mgr.GetClient(),
 		uncached:     mgr.GetAPIReader(),
-		events:       mgr.GetEventRecorder(operatorName),
+		events:       mgr.GetEventRecorder(resources.OperatorName),
 		defaultImage: options.RelayImage,
 		poller: newPoller(func(ctx context.Context, key types.NamespacedName) {
 			cluster := &v1alpha1.RealtimeCluster{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
@@ -97,8 +98,8 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 		WatchesRawSource(source.Channel(reports, &handler.EnqueueRequestForObject{})).
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: workers,
-			ReconciliationTimeout:   passTimeout,
-			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, passInterval),
+			ReconciliationTimeout:   reconcileTimeout,
+			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, reconcileInterval),
 		})
 	for _, child := range childKinds() {
 		watches.Watches(child, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, child client.Object) []reconcile.Request {
@@ -115,9 +116,9 @@ func childKinds() []client.Object {
 }
 
 func cacheOptions(namespaces []string) cache.Options {
-	options := cache.Options{DefaultTransform: slim, ByObject: map[client.Object]cache.ByObject{}}
+	options := cache.Options{DefaultTransform: stripUnused, ByObject: map[client.Object]cache.ByObject{}}
 	for _, child := range childKinds() {
-		options.ByObject[child] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{managedByLabel: operatorName})}
+		options.ByObject[child] = cache.ByObject{Label: labels.SelectorFromSet(labels.Set{resources.ManagedByLabel: resources.OperatorName})}
 	}
 	if len(namespaces) > 0 {
 		options.DefaultNamespaces = map[string]cache.Config{}
@@ -128,8 +129,8 @@ func cacheOptions(namespaces []string) cache.Options {
 	return options
 }
 
-// slim drops what the operator never reads before an object is cached.
-func slim(cached any) (any, error) {
+// stripUnused drops what the operator never reads before an object is cached.
+func stripUnused(cached any) (any, error) {
 	switch object := cached.(type) {
 	case *metav1.PartialObjectMetadata:
 		// A Secret's annotations can hold its contents, as kubectl apply leaves them.
@@ -149,7 +150,7 @@ func slim(cached any) (any, error) {
 }
 
 func clusterOf(child client.Object) types.NamespacedName {
-	return types.NamespacedName{Namespace: child.GetNamespace(), Name: child.GetLabels()[clusterLabel]}
+	return types.NamespacedName{Namespace: child.GetNamespace(), Name: child.GetLabels()[resources.ClusterLabel]}
 }
 
 func clusterKeys(child client.Object) []string { return []string{clusterOf(child).String()} }
@@ -159,9 +160,9 @@ func ofCluster(cluster *v1alpha1.RealtimeCluster) client.ListOption {
 }
 
 func secretKeys(object client.Object) (keys []string) {
-	// A spec that cannot be read names no Secret, and its pass reports why.
+	// A spec that cannot be read names no Secret, and its reconcile reports why.
 	cluster, _ := decode(object.(*unstructured.Unstructured))
-	for _, secret := range allSecrets(cluster) {
+	for _, secret := range append(resources.RelaySecrets(cluster), resources.MigrationSecrets(cluster)...) {
 		keys = append(keys, types.NamespacedName{Namespace: cluster.Namespace, Name: secret.Name}.String())
 	}
 	return keys

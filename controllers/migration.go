@@ -14,26 +14,34 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/status"
 )
 
 const (
 	firstRetry, slowestRetry = 2 * time.Second, 30 * time.Second
-	// podPatience is how long a Job may have no pod before that is a fault.
-	podPatience = 10 * time.Second
-	// schemaPatience is how long relays may miss the schema, as during a restore, before that counts.
-	schemaPatience = 10 * time.Second
+	// jobPodTimeout is how long a Job may have no pod before that is a fault.
+	jobPodTimeout = 10 * time.Second
+	// schemaTimeout is how long relays may miss the schema, as during a restore, before that counts.
+	schemaTimeout = 10 * time.Second
 )
 
-// migrate sees that the migration has run with this image and database, and returns why not.
-func (p *pass) migrate(ctx context.Context) (*finding, error) {
-	secrets := migrationSecrets(p.cluster)
+// migrate stops the steps after it until the migration has run with this image and database.
+func (p *reconciliation) migrate(ctx context.Context) (err error) {
+	if p.migration, err = p.runMigration(ctx); err == nil && p.migration != nil {
+		return p.migration
+	}
+	return err
+}
+
+func (p *reconciliation) runMigration(ctx context.Context) (*cause, error) {
+	secrets := resources.MigrationSecrets(p.cluster)
 	versions, err := p.secretVersions(ctx, secrets)
 	if err != nil {
 		return nil, err
 	}
 	// A changed URL may name another database, and migrating again is harmless.
-	target := digest(p.cluster.Spec.Image, p.cluster.Spec.Rails != nil, secrets, versions)
+	target := resources.Digest(p.cluster.Spec.Image, p.cluster.Spec.Rails != nil, secrets, versions)
 
 	var list batchv1.JobList
 	if err := p.client.List(ctx, &list, ofCluster(p.cluster)); err != nil {
@@ -46,16 +54,16 @@ func (p *pass) migrate(ctx context.Context) (*finding, error) {
 		if p.schemaLost() && len(jobs) == 0 {
 			p.migrated = ""
 		}
-		// Only now that status holds the result. This also ends any injected sidecar that would never exit.
+		// Jobs are deleted only once status holds their result. Deleting them also ends any injected sidecar.
 		return nil, p.deleteJobs(ctx, jobs, nil)
 	}
 
-	first := buildJob(p.cluster, target, 1, nil)
-	job := latestAttempt(jobs, first.Annotations[seriesAnnotation])
+	first := resources.Job(p.cluster, target, 1, "", "")
+	job := latestAttempt(jobs, first.Annotations[resources.SeriesAnnotation])
 	if err := p.deleteJobs(ctx, jobs, job); err != nil {
 		return nil, err
 	}
-	running := findingf(v1alpha1.ReasonMigrating, "migrating the schema with image %s", p.cluster.Spec.Image)
+	running := normal.because(v1alpha1.ReasonMigrating, "migrating the schema with image %s", p.cluster.Spec.Image)
 	if job == nil {
 		return running, p.createJob(ctx, first)
 	}
@@ -65,41 +73,39 @@ func (p *pass) migrate(ctx context.Context) (*finding, error) {
 		return cmp.Or(fault, lastFailure(job), running), nil
 	}
 	if fault == nil {
-		p.migrated, p.memory.migratedAt, p.memory.schemaLostAt = target, time.Now(), time.Time{}
+		p.migrated, p.state.migratedAt, p.state.schemaLostAt = target, time.Now(), time.Time{}
 		return nil, nil
 	}
-	wait := time.Until(endedAt.Add(min(firstRetry<<min(attempt(job)-1, 10), slowestRetry)))
-	if wait > 0 {
-		p.requeueAfter = min(p.requeueAfter, wait)
+	if left := time.Until(endedAt.Add(min(firstRetry<<min(attempt(job)-1, 10), slowestRetry))); left > 0 {
+		p.requeueAfter = min(p.requeueAfter, left)
 		return fault, nil
 	}
-	return fault, p.createJob(ctx, buildJob(p.cluster, target, attempt(job)+1, fault))
+	return fault, p.createJob(ctx, resources.Job(p.cluster, target, attempt(job)+1, fault.reason, fault.message))
 }
 
 // schemaLost is true when relays keep missing what a migration made, as after the database was reset.
-func (p *pass) schemaLost() bool {
-	mendable := []status.Reason{status.SchemaMissing, status.SchemaOutdated}
+func (p *reconciliation) schemaLost() bool {
+	migratable := []status.Reason{status.SchemaMissing, status.SchemaOutdated}
 	if p.cluster.Spec.Rails == nil {
-		mendable = append(mendable, status.MessagesTableMissing)
+		migratable = append(migratable, status.MessagesTableMissing)
 	}
 	lost := slices.ContainsFunc(p.relays, func(r relay) bool {
-		return r.report != nil && r.report.Problem != nil && slices.Contains(mendable, r.report.Problem.Reason)
+		return r.report != nil && r.report.Problem != nil && slices.Contains(migratable, r.report.Problem.Reason)
 	})
 	if !lost {
-		p.memory.schemaLostAt = time.Time{}
+		p.state.schemaLostAt = time.Time{}
 		return false
 	}
-	p.memory.schemaLostAt = cmp.Or(p.memory.schemaLostAt, time.Now())
-	return time.Since(p.memory.schemaLostAt) >= schemaPatience
+	p.state.schemaLostAt = cmp.Or(p.state.schemaLostAt, time.Now())
+	return time.Since(p.state.schemaLostAt) >= schemaTimeout
 }
 
 // jobOutcome returns the Job's fault, if any, and when it ended, if it has.
 // It goes by our container first, because a sidecar can keep the Job running for ever.
-func jobOutcome(job *batchv1.Job, pods []corev1.Pod) (*finding, time.Time) {
-	failed := string(status.MigrationFailed)
-	var fault *finding
-	if time.Since(job.CreationTimestamp.Time) > podPatience {
-		fault = findingf(v1alpha1.ReasonPodsNotCreated, "the migration has no pod; see kubectl describe job -n %s %s", job.Namespace, job.Name)
+func jobOutcome(job *batchv1.Job, pods []corev1.Pod) (*cause, time.Time) {
+	var fault *cause
+	if time.Since(job.CreationTimestamp.Time) > jobPodTimeout {
+		fault = wait.because(v1alpha1.ReasonPodsNotCreated, "the migration has no pod; see kubectl describe job -n %s %s", job.Namespace, job.Name)
 	}
 	for _, pod := range pods {
 		if !metav1.IsControlledBy(&pod, job) {
@@ -108,14 +114,15 @@ func jobOutcome(job *batchv1.Job, pods []corev1.Pod) (*finding, time.Time) {
 		fault = podFault(&pod)
 		for _, container := range pod.Status.ContainerStatuses {
 			exit := container.State.Terminated
-			if container.Name != migrateName || exit == nil {
+			if container.Name != resources.Migrate || exit == nil {
 				continue
 			}
 			endedAt := cmp.Or(exit.FinishedAt, job.CreationTimestamp).Time
 			if exit.ExitCode == 0 {
 				return nil, endedAt
 			}
-			return findingf(exitReason(exit, failed), "the migration failed: %s", exitMessage(&pod, migrateName, exit)), endedAt
+			reason, _ := status.ReasonForExitCode(int(exit.ExitCode))
+			return reported(reason, status.MigrationFailed, "the migration failed: %s", exitMessage(&pod, resources.Migrate, exit)), endedAt
 		}
 	}
 	for _, condition := range job.Status.Conditions {
@@ -125,43 +132,43 @@ func jobOutcome(job *batchv1.Job, pods []corev1.Pod) (*finding, time.Time) {
 		case condition.Type == batchv1.JobComplete:
 			return nil, endedAt
 		case condition.Type == batchv1.JobFailed:
-			return findingf(failed, "the migration's pod did not finish, and will be run again: %s", condition.Message), endedAt
+			return stall.because(string(status.MigrationFailed), "the migration's pod did not finish, and will be run again: %s", condition.Message), endedAt
 		}
 	}
 	return fault, time.Time{}
 }
 
 func attempt(job *batchv1.Job) int {
-	number, _ := strconv.Atoi(job.Annotations[attemptAnnotation])
+	number, _ := strconv.Atoi(job.Annotations[resources.AttemptAnnotation])
 	return max(number, 1)
 }
 
 func latestAttempt(jobs []batchv1.Job, series string) *batchv1.Job {
 	var latest *batchv1.Job
 	for _, job := range jobs {
-		if job.Annotations[seriesAnnotation] == series && (latest == nil || attempt(&job) > attempt(latest)) {
+		if job.Annotations[resources.SeriesAnnotation] == series && (latest == nil || attempt(&job) > attempt(latest)) {
 			latest = &job
 		}
 	}
 	return latest
 }
 
-func lastFailure(job *batchv1.Job) *finding {
-	if reason := job.Annotations[lastReasonAnnotation]; reason != "" {
-		return &finding{reason, job.Annotations[lastMessageAnnotation]}
+func lastFailure(job *batchv1.Job) *cause {
+	if reason := job.Annotations[resources.LastReasonAnnotation]; reason != "" {
+		return reported(status.Reason(reason), status.MigrationFailed, "%s", job.Annotations[resources.LastMessageAnnotation])
 	}
 	return nil
 }
 
-func (p *pass) createJob(ctx context.Context, job *batchv1.Job) error {
-	existing, err := p.claim(ctx, job)
+func (p *reconciliation) createJob(ctx context.Context, job *batchv1.Job) error {
+	existing, err := p.existing(ctx, job)
 	if err != nil || existing.GetUID() != "" {
 		return err
 	}
-	return refusal("Job", p.client.Create(ctx, job))
+	return writeError("Job", p.client.Create(ctx, job))
 }
 
-func (p *pass) deleteJobs(ctx context.Context, jobs []batchv1.Job, except *batchv1.Job) error {
+func (p *reconciliation) deleteJobs(ctx context.Context, jobs []batchv1.Job, except *batchv1.Job) error {
 	for _, job := range jobs {
 		if except != nil && job.UID == except.UID {
 			continue

@@ -6,7 +6,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
+	utilwait "k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -14,8 +14,8 @@ import (
 	"github.com/tidewire/tidewire/api/v1alpha1"
 )
 
-// scope is the namespaces that the operator was given. One that has been deleted has lost the operator's
-// Role too, and a cache that waited for it would serve none of the others.
+// scope sorts the configured namespaces by whether the operator has rights in them. Deleting a namespace
+// also deletes the operator's Role there, and the cache would then never sync, for any namespace.
 type scope struct {
 	clusters           metadata.Getter
 	allowed, forbidden []string
@@ -52,7 +52,7 @@ func (s *scope) try(ctx context.Context, namespace string) error {
 
 // Start ends the operator once a forbidden namespace is allowed, since a running cache cannot take on another.
 func (s *scope) Start(ctx context.Context) (restart error) {
-	_ = wait.PollUntilContextCancel(ctx, passInterval, false, func(ctx context.Context) (done bool, _ error) {
+	_ = utilwait.PollUntilContextCancel(ctx, reconcileInterval, false, func(ctx context.Context) (done bool, _ error) {
 		for _, namespace := range s.forbidden {
 			if s.try(ctx, namespace) == nil {
 				restart = fmt.Errorf("restarting to watch the namespace %q as well", namespace)

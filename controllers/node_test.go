@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
 	. "github.com/tidewire/tidewire/test/support/spec"
@@ -65,7 +66,7 @@ func setContainer(pod *corev1.Pod, container corev1.ContainerStatus) {
 func (s *subject) jobs() []batchv1.Job {
 	GinkgoHelper()
 	var list batchv1.JobList
-	Expect(kube.List(ctx, &list, client.InNamespace(s.namespace), client.MatchingLabels{clusterLabel: s.key.Name})).To(Succeed())
+	Expect(kube.List(ctx, &list, client.InNamespace(s.namespace), client.MatchingLabels{resources.ClusterLabel: s.key.Name})).To(Succeed())
 	return list.Items
 }
 
@@ -152,7 +153,7 @@ func (s *subject) startRelay(deployment *appsv1.Deployment) *fakeRelay {
 			<-request.Context().Done()
 			return
 		}
-		report := status.Report{Ready: true, Config: status.Config{Digest: config.Digest([]byte(file)), Revision: pod.Annotations[revisionAnnotation]}}
+		report := status.Report{Ready: true, Config: status.Config{Digest: config.Digest([]byte(file)), Revision: pod.Annotations[resources.RevisionAnnotation]}}
 		edit(&report)
 		_ = json.NewEncoder(response).Encode(report)
 	})

@@ -14,31 +14,32 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
+	utilwait "k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/status"
 )
 
 const (
-	pollInterval, eagerPollInterval = 2 * time.Second, 300 * time.Millisecond
-	// A pod that is new or has new settings is asked eagerly for this long.
-	eagerFor    = 5 * time.Second
-	pollTimeout = 3 * time.Second
-	// A relay's last report stands for this long without an answer.
-	silenceAllowed = 6 * time.Second
+	pollInterval, fastPollInterval = 2 * time.Second, 300 * time.Millisecond
+	// A pod that is new or has new settings is polled faster for this long.
+	fastPollDuration = 5 * time.Second
+	pollTimeout      = 3 * time.Second
+	// A relay's last report is used for this long after it stops answering.
+	reportLifetime = 6 * time.Second
 	maxReportBytes = 1 << 20
 )
 
-// An observation has neither field until the relay has answered, or has been silent for too long.
+// An observation has neither field until the relay has answered, or has failed to for reportLifetime.
 type observation struct {
-	report  *status.Report
-	silence error
+	report      *status.Report
+	unreachable error
 }
 
-// essentials leaves out the counters, whose changes can wait for the next periodic pass.
-func (o observation) essentials() []any {
+// withoutCounters leaves out the counters, whose changes can wait for the next periodic reconcile.
+func (o observation) withoutCounters() []any {
 	if o.report == nil {
-		return []any{o.silence != nil}
+		return []any{o.unreachable != nil}
 	}
 	return []any{o.report.Ready, o.report.Problem, o.report.Config, lagging(o.report)}
 }
@@ -48,9 +49,11 @@ type poller struct {
 	http    *http.Client
 	changed func(context.Context, types.NamespacedName)
 
+	// ctx is the parent of every poll. It is cancelled under the mutex, so that no poll starts afterwards.
+	ctx     context.Context
+	cancel  context.CancelFunc
 	running sync.WaitGroup
 	mutex   sync.Mutex
-	stopped bool
 	polls   map[types.NamespacedName]map[pollKey]*poll
 }
 
@@ -61,13 +64,15 @@ type pollKey struct {
 
 type poll struct {
 	observation
-	revision   string
-	eagerUntil time.Time
-	stop       context.CancelFunc
+	revision  string
+	fastUntil time.Time
+	stop      context.CancelFunc
 }
 
 func newPoller(changed func(context.Context, types.NamespacedName)) *poller {
+	ctx, cancel := context.WithCancel(context.Background())
 	return &poller{
+		ctx: ctx, cancel: cancel,
 		http: &http.Client{
 			Timeout:       pollTimeout,
 			Transport:     &http.Transport{DisableKeepAlives: true},
@@ -82,12 +87,7 @@ func newPoller(changed func(context.Context, types.NamespacedName)) *poller {
 func (p *poller) Start(ctx context.Context) error {
 	<-ctx.Done()
 	p.mutex.Lock()
-	p.stopped = true
-	for _, polls := range p.polls {
-		for _, poll := range polls {
-			poll.stop()
-		}
-	}
+	p.cancel()
 	p.mutex.Unlock()
 	p.running.Wait()
 	return nil
@@ -103,17 +103,17 @@ func (p *poller) observe(cluster types.NamespacedName, pods []corev1.Pod) []rela
 		pod := &pods[i]
 		relays[i].Pod = pod
 		key := pollKey{pod.UID, statusURL(pod)}
-		if key.url == "" || p.stopped {
+		if key.url == "" || p.ctx.Err() != nil {
 			continue
 		}
 		current := before[key]
 		if current == nil {
-			ctx, stop := context.WithCancel(context.Background())
+			ctx, stop := context.WithCancel(p.ctx)
 			current = &poll{stop: stop}
 			p.running.Go(func() { p.run(ctx, cluster, key.url, current) })
 		}
-		if revision := pod.Annotations[revisionAnnotation]; revision != current.revision {
-			current.revision, current.eagerUntil = revision, time.Now().Add(eagerFor)
+		if revision := pod.Annotations[resources.RevisionAnnotation]; revision != current.revision {
+			current.revision, current.fastUntil = revision, time.Now().Add(fastPollDuration)
 		}
 		delete(before, key)
 		after[key], relays[i].observation = current, current.observation
@@ -128,20 +128,20 @@ func (p *poller) observe(cluster types.NamespacedName, pods []corev1.Pod) []rela
 }
 
 func (p *poller) run(ctx context.Context, cluster types.NamespacedName, url string, poll *poll) {
-	for heardAt := time.Now(); ctx.Err() == nil; {
+	for answeredAt := time.Now(); ctx.Err() == nil; {
 		report, err := p.fetch(ctx, url)
 
 		p.mutex.Lock()
-		before := poll.essentials()
+		before := poll.withoutCounters()
 		if err == nil {
-			poll.observation, heardAt = observation{report: report}, time.Now()
-		} else if time.Since(heardAt) > silenceAllowed {
-			poll.observation = observation{silence: err}
+			poll.observation, answeredAt = observation{report: report}, time.Now()
+		} else if time.Since(answeredAt) > reportLifetime {
+			poll.observation = observation{unreachable: err}
 		}
-		changed := !reflect.DeepEqual(before, poll.essentials())
+		changed := !reflect.DeepEqual(before, poll.withoutCounters())
 		interval := pollInterval
-		if settled := err == nil && report.Ready && report.Config.Revision == poll.revision; !settled && time.Now().Before(poll.eagerUntil) {
-			interval = eagerPollInterval
+		if settled := err == nil && report.Ready && report.Config.Revision == poll.revision; !settled && time.Now().Before(poll.fastUntil) {
+			interval = fastPollInterval
 		}
 		p.mutex.Unlock()
 
@@ -150,7 +150,7 @@ func (p *poller) run(ctx context.Context, cluster types.NamespacedName, url stri
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(wait.Jitter(interval, 0.1)):
+		case <-time.After(utilwait.Jitter(interval, 0.1)):
 		}
 	}
 }
@@ -181,11 +181,11 @@ func (p *poller) fetch(ctx context.Context, url string) (*status.Report, error) 
 func statusURL(pod *corev1.Pod) string {
 	running := false
 	for _, container := range pod.Status.ContainerStatuses {
-		running = running || container.Name == relayName && container.State.Running != nil
+		running = running || container.Name == resources.Relay && container.State.Running != nil
 	}
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {
-			if running && pod.Status.PodIP != "" && container.Name == relayName && port.Name == adminPortName {
+			if running && pod.Status.PodIP != "" && container.Name == resources.Relay && port.Name == resources.AdminPortName {
 				return "http://" + net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(port.ContainerPort))) + "/status"
 			}
 		}

@@ -21,11 +21,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
-	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/controllers/resources"
 )
 
-// passInterval is how often a RealtimeCluster is looked at when nothing prompts it.
-const passInterval = 5 * time.Second
+// reconcileInterval is how often a RealtimeCluster is reconciled when no event prompts it.
+const reconcileInterval = 5 * time.Second
 
 // +kubebuilder:rbac:groups=tidewire.dev,resources=realtimeclusters,verbs=list;watch
 // +kubebuilder:rbac:groups=tidewire.dev,resources=realtimeclusters/status,verbs=update
@@ -43,22 +43,22 @@ type reconciler struct {
 	events       events.EventRecorder
 	poller       *poller
 	defaultImage string
-	// memories holds a *memory for each RealtimeCluster's key.
-	memories sync.Map
+	// states holds a *clusterState for each RealtimeCluster's key.
+	states sync.Map
 }
 
-// memory saves requests between passes. Losing it does no harm.
-type memory struct {
+// clusterState is kept between reconciles to save requests. Losing it does no harm.
+type clusterState struct {
 	applied map[string]string
-	secrets map[string]secretOutline
+	secrets map[string]secretDigests
 
 	migratedAt, schemaLostAt, reportedAt time.Time
 }
 
-// A pass is one reconcile of one RealtimeCluster.
-type pass struct {
+// A reconciliation holds what one call of Reconcile has read and decided.
+type reconciliation struct {
 	*reconciler
-	memory  *memory
+	state   *clusterState
 	cluster *v1alpha1.RealtimeCluster
 
 	deployment    *appsv1.Deployment
@@ -66,12 +66,13 @@ type pass struct {
 	relays        []relay
 	migrationPods []corev1.Pod
 
+	desired  resources.Children
 	settings settingsVersion
-	// template names the pod that the spec asks for.
+	// template is the digest of the desired pod template.
 	template string
 	migrated string
-	// migration is why the migration is not done, and blocker what else kept the spec from being applied.
-	migration, blocker *finding
+	// migration is why the migration is not done, and blocker is why a step stopped.
+	migration, blocker *cause
 	requeueAfter       time.Duration
 }
 
@@ -80,7 +81,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	err := r.client.Get(ctx, request.NamespacedName, object)
 	if apierrors.IsNotFound(err) || object.GetDeletionTimestamp() != nil {
 		// The children go with their owner, and nothing in the database is touched.
-		r.memories.Delete(request.NamespacedName)
+		r.states.Delete(request.NamespacedName)
 		r.poller.observe(request.NamespacedName, nil)
 		return reconcile.Result{}, nil
 	} else if err != nil {
@@ -89,8 +90,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 
 	cluster, err := decode(object)
 	cluster.Spec.Image = cmp.Or(cluster.Spec.Image, r.defaultImage)
-	remembered, _ := r.memories.LoadOrStore(request.NamespacedName, &memory{applied: map[string]string{}, secrets: map[string]secretOutline{}})
-	p := &pass{reconciler: r, memory: remembered.(*memory), cluster: cluster, migrated: cluster.Status.Migrated, requeueAfter: passInterval}
+	state, _ := r.states.LoadOrStore(request.NamespacedName, &clusterState{applied: map[string]string{}, secrets: map[string]secretDigests{}})
+	p := &reconciliation{reconciler: r, state: state.(*clusterState), cluster: cluster, migrated: cluster.Status.Migrated, requeueAfter: reconcileInterval}
 
 	if err := p.observe(ctx); err != nil {
 		return reconcile.Result{}, err
@@ -101,7 +102,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if errors.As(err, &p.blocker) {
 		err = nil
 	} else if err != nil {
-		p.blocker = findingf(v1alpha1.ReasonAPIError, "%v", err)
+		p.blocker = wait.because(v1alpha1.ReasonAPIError, "%v", err)
 	}
 	if err := errors.Join(err, p.scaleOnly(ctx), p.report(ctx, object)); err != nil {
 		return reconcile.Result{}, err
@@ -109,8 +110,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	return reconcile.Result{RequeueAfter: p.requeueAfter}, nil
 }
 
-// observe reads the children and the relays' last reports, all from memory.
-func (p *pass) observe(ctx context.Context) error {
+// observe reads the children and the relays' last reports, without any request.
+func (p *reconciliation) observe(ctx context.Context) error {
 	key := client.ObjectKeyFromObject(p.cluster)
 	var deployment appsv1.Deployment
 	if err := p.client.Get(ctx, key, &deployment); client.IgnoreNotFound(err) != nil {
@@ -127,10 +128,10 @@ func (p *pass) observe(ctx context.Context) error {
 	slices.SortFunc(pods.Items, func(a, b corev1.Pod) int { return cmp.Compare(a.Name, b.Name) })
 	for _, pod := range pods.Items {
 		ended := pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
-		switch component := pod.Labels[componentLabel]; {
-		case component == migrateName:
+		switch component := pod.Labels[resources.ComponentLabel]; {
+		case component == resources.Migrate:
 			p.migrationPods = append(p.migrationPods, pod)
-		case component == relayName && !ended && p.deployment != nil:
+		case component == resources.Relay && !ended && p.deployment != nil:
 			p.relayPods = append(p.relayPods, pod)
 		}
 	}
@@ -138,67 +139,63 @@ func (p *pass) observe(ctx context.Context) error {
 	return nil
 }
 
-// converge applies the spec. Settings reach running relays at once; pods change only after the migration.
-func (p *pass) converge(ctx context.Context) error {
-	file, parsed, err := renderConfig(p.cluster.Spec)
-	if err != nil {
-		return err
-	}
-	window := parsed.Drain.Window.Duration
-	if fitted := fitDrain(p.cluster.Spec, window, p.relayPods); fitted.Drain != p.cluster.Spec.Drain {
-		if file, _, err = renderConfig(fitted); err != nil {
+// converge runs the steps in order, until one returns an error. New settings reach running relays
+// before the migration, and pods change only after it.
+func (p *reconciliation) converge(ctx context.Context) error {
+	for _, step := range []func(context.Context) error{
+		p.build,
+		p.checkNames,
+		p.applyService,
+		p.applySettings,
+		p.refreshPods,
+		p.requireVolumeSecrets,
+		p.migrate,
+		p.applyDeployment,
+	} {
+		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	if err := checkMemory(p.cluster.Spec.Resources); err != nil {
-		return err
-	}
+	return nil
+}
 
-	configMap, deployment := buildConfigMap(p.cluster, file), buildDeployment(p.cluster, window)
-	p.template = deployment.Spec.Template.Annotations[templateAnnotation]
-	needNoSecret := []client.Object{buildService(p.cluster), buildBudget(p.cluster)}
-	for _, child := range append(needNoSecret, configMap, deployment) {
-		if _, err := p.claim(ctx, child); err != nil {
-			return err
-		}
+func (p *reconciliation) build(context.Context) (err error) {
+	if p.desired, err = resources.Build(p.cluster, p.relayPods); err != nil {
+		return stall.because(v1alpha1.ReasonInvalidSpec, "%v", err)
 	}
-	for _, child := range needNoSecret {
-		if _, err := p.apply(ctx, child); err != nil {
-			return err
-		}
-	}
+	p.template = p.desired.Deployment.Spec.Template.Annotations[resources.TemplateAnnotation]
+	return nil
+}
 
-	// An upgrade of the operator can bring this refusal to relays that serve, so their Service is kept up first.
-	if err := checkStreamKey(p.cluster.Spec, parsed); err != nil {
-		return err
-	}
-	secrets := relaySecrets(p.cluster)
-	versions, err := p.secretVersions(ctx, secrets)
-	if err != nil {
-		return err
-	}
-	if _, err := p.apply(ctx, configMap); err != nil {
-		return err
-	}
-	p.settings = settingsVersion{file: config.Digest(file), mounts: digest(secrets), revision: digest(file, versions)}
-	if err := p.refreshPods(ctx); err != nil {
-		return err
-	}
-	if err := p.requireVolumeSecrets(ctx); err != nil {
-		return err
-	}
-	if p.migration, err = p.migrate(ctx); p.migration != nil || err != nil {
-		return err
-	}
-	applied, err := p.apply(ctx, deployment)
+// checkNames makes sure that no child is made while another's name is taken.
+func (p *reconciliation) checkNames(ctx context.Context) error {
+	return forEach(ctx, p.existing, p.desired.Service, p.desired.Budget, p.desired.ConfigMap, p.desired.Deployment)
+}
+
+// applyService comes before the steps that need Secrets, so that serving relays stay reachable while those wait.
+func (p *reconciliation) applyService(ctx context.Context) error {
+	return forEach(ctx, p.apply, p.desired.Service, p.desired.Budget)
+}
+
+func (p *reconciliation) applyDeployment(ctx context.Context) error {
+	applied, err := p.apply(ctx, p.desired.Deployment)
 	if err == nil {
 		p.deployment = applied.(*appsv1.Deployment)
 	}
 	return err
 }
 
+func forEach(ctx context.Context, do func(context.Context, client.Object) (client.Object, error), children ...client.Object) error {
+	for _, child := range children {
+		if _, err := do(ctx, child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // serving leaves out the relays that are shutting down.
-func (p *pass) serving() []relay {
+func (p *reconciliation) serving() []relay {
 	return slices.DeleteFunc(slices.Clone(p.relays), func(r relay) bool { return r.DeletionTimestamp != nil })
 }
 
@@ -217,7 +214,7 @@ func decode(object *unstructured.Unstructured) (*v1alpha1.RealtimeCluster, error
 	if err := convert(object.Object, cluster); err != nil {
 		cluster = &v1alpha1.RealtimeCluster{}
 		rest := convert(map[string]any{"metadata": object.Object["metadata"], "status": object.Object["status"]}, cluster)
-		return cluster, findingf(v1alpha1.ReasonInvalidSpec, "the spec cannot be read: %v; correct it", errors.Join(err, rest))
+		return cluster, stall.because(v1alpha1.ReasonInvalidSpec, "the spec cannot be read: %v; correct it", errors.Join(err, rest))
 	}
 	return cluster, nil
 }

@@ -16,18 +16,20 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/controllers/resources"
 )
 
 // detailInterval is how often status is written when only a count or a message has changed.
 const detailInterval = 15 * time.Second
 
-var attentionTypes = []string{v1alpha1.PublisherOpen, v1alpha1.RowsUndeliverable, v1alpha1.ConsumerLagging, v1alpha1.UpkeepFailing}
+var warningTypes = []string{v1alpha1.PublisherOpen, v1alpha1.RowsUndeliverable, v1alpha1.ConsumerLagging, v1alpha1.UpkeepFailing}
 
 // report is the one place where status is written.
-func (p *pass) report(ctx context.Context, object *unstructured.Unstructured) error {
-	before, after := p.cluster.Status, p.status()
+func (p *reconciliation) report(ctx context.Context, object *unstructured.Unstructured) error {
+	conditions, unready := p.conditions()
+	before, after := p.cluster.Status, p.status(conditions)
 	if equality.Semantic.DeepEqual(before, after) ||
-		time.Since(p.memory.reportedAt) < detailInterval && equality.Semantic.DeepEqual(withoutDetail(before), withoutDetail(after)) {
+		time.Since(p.state.reportedAt) < detailInterval && equality.Semantic.DeepEqual(withoutDetail(before), withoutDetail(after)) {
 		return nil
 	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&after)
@@ -36,23 +38,23 @@ func (p *pass) report(ctx context.Context, object *unstructured.Unstructured) er
 	}
 	object.Object["status"] = fields
 	if err := p.client.Status().Update(ctx, object); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		// The watch is about to bring the newer object, and with it another pass.
+		// The watch is about to bring the newer object, and with it another reconcile.
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("writing status: %w", err)
 	}
-	p.memory.reportedAt = time.Now()
-	p.recordTransitions(before.Conditions, after.Conditions)
+	p.state.reportedAt = time.Now()
+	p.recordTransitions(before.Conditions, after.Conditions, unready)
 	return nil
 }
 
-func (p *pass) status() v1alpha1.RealtimeClusterStatus {
+func (p *reconciliation) status(conditions []metav1.Condition) v1alpha1.RealtimeClusterStatus {
 	serving := p.serving()
 	status := v1alpha1.RealtimeClusterStatus{
 		ObservedGeneration: p.cluster.Generation,
 		Replicas:           int32(len(serving)),
 		DeliveringReplicas: int32(count(serving, relay.delivering)),
-		Selector:           labels.FormatLabels(selector(p.cluster, relayName)),
+		Selector:           labels.FormatLabels(resources.Selector(p.cluster, resources.Relay)),
 		Migrated:           p.migrated,
 	}
 	for _, relay := range p.relays {
@@ -60,7 +62,7 @@ func (p *pass) status() v1alpha1.RealtimeClusterStatus {
 			status.Connections += int64(relay.report.Connections)
 		}
 	}
-	for _, condition := range p.conditions() {
+	for _, condition := range conditions {
 		condition.ObservedGeneration = p.cluster.Generation
 		if previous := meta.FindStatusCondition(p.cluster.Status.Conditions, condition.Type); previous != nil && previous.Status == condition.Status {
 			condition.LastTransitionTime = previous.LastTransitionTime
@@ -78,16 +80,16 @@ func withoutDetail(status v1alpha1.RealtimeClusterStatus) v1alpha1.RealtimeClust
 	return status
 }
 
-// recordTransitions emits an event when Ready changes its reason, and when something starts or stops needing attention.
-func (p *pass) recordTransitions(before, after []metav1.Condition) {
-	for _, conditionType := range append([]string{v1alpha1.Ready}, attentionTypes...) {
+// recordTransitions emits an event when Ready changes its reason, and when a warning starts or ends.
+func (p *reconciliation) recordTransitions(before, after []metav1.Condition, unready *cause) {
+	for _, conditionType := range append([]string{v1alpha1.Ready}, warningTypes...) {
 		was, is := meta.FindStatusCondition(before, conditionType), meta.FindStatusCondition(after, conditionType)
 		switch {
 		case is == nil && was != nil:
 			p.events.Eventf(p.cluster, nil, corev1.EventTypeNormal, "Cleared", conditionType, "%s no longer holds", conditionType)
 		case is != nil && (was == nil || was.Reason != is.Reason):
 			severity := corev1.EventTypeWarning
-			if conditionType == v1alpha1.Ready && (is.Status == metav1.ConditionTrue || (&finding{reason: is.Reason}).progress()) {
+			if conditionType == v1alpha1.Ready && (unready == nil || unready.category == normal) {
 				severity = corev1.EventTypeNormal
 			}
 			p.events.Eventf(p.cluster, nil, severity, is.Reason, conditionType, "%s", is.Message)

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/test/support/process"
 	. "github.com/tidewire/tidewire/test/support/spec"
@@ -23,7 +24,7 @@ var _ = Describe("The schema", func() {
 	render := func(spec string) config.Config {
 		object := manifest("default", "chat", spec)
 		Expect(kube.Create(ctx, object, client.DryRunAll)).To(Succeed())
-		_, parsed, err := renderConfig(Must(decode(object)).Spec)
+		_, parsed, err := resources.RenderConfig(Must(decode(object)).Spec)
 		Expect(err).NotTo(HaveOccurred())
 		return parsed
 	}
@@ -34,7 +35,7 @@ var _ = Describe("The schema", func() {
 		spec := Must(decode(object)).Spec
 		// Read over zeros, so that a default missing from the schema cannot be filled in by the relay's.
 		var defaults config.Config
-		file, _, err := renderConfig(spec)
+		file, _, err := resources.RenderConfig(spec)
 		Expect(err).NotTo(HaveOccurred())
 		Expect(yaml.Unmarshal(file, &defaults)).To(Succeed())
 		wanted := config.Default()
@@ -46,7 +47,7 @@ var _ = Describe("The schema", func() {
 	It("writes no key that a 0.1.0 relay would refuse, unless the spec uses it", func() {
 		object := manifest("default", "chat", `{auth: {publicChannels: [news]}, rails: {rpcURL: "http://web/_anycable", trustSignatures: false}}`)
 		Expect(kube.Create(ctx, object, client.DryRunAll)).To(Succeed())
-		file, _, err := renderConfig(Must(decode(object)).Spec)
+		file, _, err := resources.RenderConfig(Must(decode(object)).Spec)
 		Expect(err).NotTo(HaveOccurred())
 		Expect(string(file)).NotTo(MatchRegexp(`historyWindow|presenceChannels|rpcChannels|trustSignatures`))
 	})

@@ -1,60 +1,141 @@
 package controllers
 
 import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/config"
 )
 
-// renderConfig writes the relay's file, and checks it with the relay's own parser.
-func renderConfig(spec v1alpha1.RealtimeClusterSpec) ([]byte, config.Config, error) {
-	auth := spec.Auth
-	auth.StreamKeySecretRef, auth.PublishKeySecretRef, auth.JWTKeySecretRef = nil, nil, nil
-	sections := map[string]any{
-		"database": config.Database{Schema: spec.Database.Schema, Table: spec.Database.Table},
-		"tuning":   spec.Tuning,
-		"drain":    spec.Drain,
-		"auth":     auth,
-		"limits":   spec.Limits,
-		"console":  spec.Console,
-	}
-	if spec.Rails != nil {
-		rails := *spec.Rails
-		rails.RPCKeySecretRef = nil
-		sections["rails"] = rails
-	}
-	file, err := yaml.Marshal(sections)
-	if err != nil {
-		return nil, config.Config{}, err
-	}
-	parsed, err := config.Parse(file)
-	if err != nil {
-		return nil, config.Config{}, findingf(v1alpha1.ReasonInvalidSpec, "%v; correct the spec", err)
-	}
-	return file, parsed, nil
+const (
+	// refreshAnnotation changes only to make the kubelet look again.
+	refreshAnnotation = "tidewire.dev/refresh"
+	refreshInterval   = 3 * time.Second
+)
+
+// settingsVersion names what relays should be running with.
+type settingsVersion struct {
+	// file names the config file, mounts the set of Secret keys, and revision the contents of both.
+	file, mounts, revision string
 }
 
-// checkStreamKey refuses what every relay would. The schema does not, because a rule there
-// would also refuse to scale the objects that were stored before it.
-func checkStreamKey(spec v1alpha1.RealtimeClusterSpec, parsed config.Config) error {
-	if err := parsed.CheckStreamKey(); err != nil && spec.Auth.StreamKeySecretRef != nil {
-		return findingf(v1alpha1.ReasonInvalidSpec, "%v", err)
+// loadedBy is true once the relay has read these settings, whether it took or refused them.
+func (v settingsVersion) loadedBy(r relay) bool {
+	return r.report != nil && r.report.Config.Revision == v.revision && (r.report.Config.Digest == v.file || r.report.Config.Error != "")
+}
+
+// applySettings writes the ConfigMap, once the Secrets that belong with it exist.
+func (p *reconciliation) applySettings(ctx context.Context) error {
+	// The schema does not check this, because a rule there would also refuse to scale objects that were stored before it.
+	if err := p.desired.Config.CheckStreamKey(); err != nil && p.cluster.Spec.Auth.StreamKeySecretRef != nil {
+		return stall.because(v1alpha1.ReasonInvalidSpec, "%v", err)
+	}
+	secrets, file := resources.RelaySecrets(p.cluster), []byte(p.desired.ConfigMap.Data[resources.ConfigFile])
+	versions, err := p.secretVersions(ctx, secrets)
+	if err != nil {
+		return err
+	}
+	if _, err = p.apply(ctx, p.desired.ConfigMap); err == nil {
+		p.settings = settingsVersion{file: config.Digest(file), mounts: resources.Digest(secrets), revision: resources.Digest(file, versions)}
+	}
+	return err
+}
+
+// refreshPods gets new settings into running pods. The kubelet rewrites a pod's volumes about once a minute,
+// but at once when the pod changes. Its copy of a ConfigMap or Secret may be a moment behind ours,
+// so a pod is annotated until its relay has read the settings, and once more after that.
+func (p *reconciliation) refreshPods(ctx context.Context) error {
+	for _, relay := range p.serving() {
+		refresh := relay.Annotations[refreshAnnotation]
+		if p.settings.loadedBy(relay) {
+			refresh = p.settings.revision
+		} else if relay.report != nil {
+			refresh = time.Now().UTC().Truncate(refreshInterval).Format(time.RFC3339)
+			p.requeueAfter = min(p.requeueAfter, refreshInterval)
+		}
+		if relay.Annotations[resources.RevisionAnnotation] == p.settings.revision && relay.Annotations[refreshAnnotation] == refresh {
+			continue
+		}
+		pod := relay.DeepCopy()
+		pod.Annotations = labels.Merge(pod.Annotations, map[string]string{resources.RevisionAnnotation: p.settings.revision, refreshAnnotation: refresh})
+		if err := p.client.Patch(ctx, pod, client.MergeFrom(relay.Pod)); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("annotating pod %s: %w", pod.Name, err)
+		}
 	}
 	return nil
 }
 
-// fitDrain holds a longer window back until the pods made for a shorter one are gone.
-// They would read it too, and be killed at the end of their grace period.
-func fitDrain(spec v1alpha1.RealtimeClusterSpec, window time.Duration, pods []corev1.Pod) v1alpha1.RealtimeClusterSpec {
-	for _, pod := range pods {
-		allowed, err := time.ParseDuration(pod.Annotations[windowAnnotation])
-		if err == nil && allowed >= 0 && allowed < window {
-			window, spec.Drain.Window = allowed, v1alpha1.Duration(allowed.String())
+// secretDigests is all that the operator keeps of a Secret.
+type secretDigests struct {
+	resourceVersion string
+	// byKey has a digest for each key that has a value. The salt is the Secret's UID, which is never published.
+	byKey map[string]string
+}
+
+func secretMetadata() *metav1.PartialObjectMetadata {
+	return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}}
+}
+
+// secretVersions checks that each file will have contents, and returns their digests.
+func (p *reconciliation) secretVersions(ctx context.Context, files []resources.SecretFile) (versions []string, _ error) {
+	for _, file := range files {
+		digests, err := p.readSecret(ctx, file.Name, fmt.Sprintf("with the key %q", file.Key))
+		if err != nil {
+			return nil, err
+		} else if digests[file.Key] == "" {
+			return nil, wait.because(v1alpha1.ReasonSecretMissing, "Secret %q has no value for the key %q; add one, or name one of %q",
+				file.Name, file.Key, slices.Sorted(maps.Keys(digests)))
+		}
+		versions = append(versions, digests[file.Key])
+	}
+	return versions, nil
+}
+
+// requireVolumeSecrets reports a missing Secret at once. A pod would wait for it, and say so only in its events.
+func (p *reconciliation) requireVolumeSecrets(ctx context.Context) error {
+	for _, volume := range p.cluster.Spec.Pod.ExtraVolumes {
+		if volume.Secret != nil && !ptr.Deref(volume.Secret.Optional, false) {
+			if _, err := p.readSecret(ctx, volume.Secret.SecretName, fmt.Sprintf("for the volume %q", volume.Name)); err != nil {
+				return err
+			}
 		}
 	}
-	return spec
+	return nil
+}
+
+// readSecret returns a digest of each value. It asks the API server only when the watched metadata shows a new version.
+func (p *reconciliation) readSecret(ctx context.Context, name, purpose string) (map[string]string, error) {
+	key, metadata, secret := client.ObjectKey{Namespace: p.cluster.Namespace, Name: name}, secretMetadata(), &corev1.Secret{}
+	err := p.client.Get(ctx, key, metadata)
+	if known := p.state.secrets[name]; err == nil && known.resourceVersion == metadata.ResourceVersion {
+		return known.byKey, nil
+	} else if err == nil {
+		err = p.uncached.Get(ctx, key, secret)
+	}
+	if apierrors.IsNotFound(err) {
+		return nil, wait.because(v1alpha1.ReasonSecretMissing, "Secret %q does not exist; create it %s", name, purpose)
+	} else if err != nil {
+		return nil, fmt.Errorf("reading Secret %q: %w", name, err)
+	}
+	digests := map[string]string{}
+	for key, value := range secret.Data {
+		if len(bytes.TrimSpace(value)) > 0 {
+			digests[key] = resources.Digest(secret.UID, value)
+		}
+	}
+	p.state.secrets[name] = secretDigests{secret.ResourceVersion, digests}
+	return digests, nil
 }

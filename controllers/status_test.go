@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/status"
 	. "github.com/tidewire/tidewire/test/support/spec"
 )
@@ -115,7 +116,7 @@ var _ = Describe("Status", func() {
 		pod := &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodPending}}
 		pod.CreationTimestamp.Time = time.Now()
 		Expect(podFault(pod)).To(BeZero())
-		pod.CreationTimestamp.Time = time.Now().Add(-2 * startPatience)
+		pod.CreationTimestamp.Time = time.Now().Add(-2 * startTimeout)
 		Expect(podFault(pod)).To(MatchError(ContainSubstring("kubectl describe pod")))
 	})
 
@@ -183,28 +184,28 @@ var _ = Describe("New settings", func() {
 
 	It("go to the running pods, which are touched until they have them", func() {
 		relay := s.relays[0]
-		revision := relay.annotation(revisionAnnotation)()
+		revision := relay.annotation(resources.RevisionAnnotation)()
 		relay.says(func(report *status.Report) { report.Config.Digest = "stale" })
 
 		s.change(`{tuning: {pollingInterval: 1s}, auth: {publicChannels: [news]}}`)
 		Expect(s.conditions()).To(HaveKeyWithValue(v1alpha1.ConfigCurrent, "False ConfigPropagating"))
-		Expect(relay.annotation(revisionAnnotation)()).NotTo(Equal(revision))
+		Expect(relay.annotation(resources.RevisionAnnotation)()).NotTo(Equal(revision))
 		Eventually(relay.annotation(refreshAnnotation)).ShouldNot(Equal(relay.annotation(refreshAnnotation)()))
 		relay.recovers()
 		s.await(kstatus.CurrentStatus, v1alpha1.ReasonDelivering)
 
-		revision = relay.annotation(revisionAnnotation)()
+		revision = relay.annotation(resources.RevisionAnnotation)()
 		o.setSecret("keys", "streams", "new\nold")
-		Eventually(relay.annotation(revisionAnnotation)).ShouldNot(Equal(revision))
+		Eventually(relay.annotation(resources.RevisionAnnotation)).ShouldNot(Equal(revision))
 		Expect(Must(s.deployment()).Generation).To(BeEquivalentTo(1))
 		Expect(s.jobs()).To(BeEmpty())
 	})
 
 	It("do not follow from a Secret's labels or unused keys", func() {
-		revision := s.relays[0].annotation(revisionAnnotation)()
+		revision := s.relays[0].annotation(resources.RevisionAnnotation)()
 		kubectl("", "patch", "secret", "db", "--namespace", o.namespace, "--patch", `{"metadata": {"labels": {"a": "b"}}, "stringData": {"other": "c"}}`)
 		Consistently(s.conditions).Should(HaveKeyWithValue(v1alpha1.Ready, "True Delivering"))
-		Expect(s.relays[0].annotation(revisionAnnotation)()).To(Equal(revision))
+		Expect(s.relays[0].annotation(resources.RevisionAnnotation)()).To(Equal(revision))
 	})
 
 	It("raise a condition when a relay refuses them", func() {
@@ -229,7 +230,7 @@ var _ = Describe("New settings", func() {
 
 	It("are not current until the pods mount a newly named Secret", func() {
 		s.change(`{auth: {publishKeySecretRef: {name: keys, key: streams}}}`)
-		Eventually(s.relays[0].annotation(refreshAnnotation)).Should(Equal(s.relays[0].annotation(revisionAnnotation)()))
+		Eventually(s.relays[0].annotation(refreshAnnotation)).Should(Equal(s.relays[0].annotation(resources.RevisionAnnotation)()))
 		Expect(s.conditions()).To(HaveKeyWithValue(v1alpha1.ConfigCurrent, "False ConfigPropagating"))
 		s.rollOut()
 		s.await(kstatus.CurrentStatus, v1alpha1.ReasonDelivering)

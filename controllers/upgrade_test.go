@@ -9,6 +9,7 @@ import (
 	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/status"
 	. "github.com/tidewire/tidewire/test/support/spec"
 )
@@ -45,7 +46,7 @@ var _ = Describe("Settings that only older relays take", func() {
 		s := o.deploy("chat", "{rails: {trustSignatures: true}, "+withKey+"}")
 		old := s.relays[0]
 		Eventually(s.jobs).Should(BeEmpty())
-		file, template, revision := Must(s.configFile()), Must(s.deployment()).Spec.Template, old.annotation(revisionAnnotation)()
+		file, template, revision := Must(s.configFile()), Must(s.deployment()).Spec.Template, old.annotation(resources.RevisionAnnotation)()
 
 		o.stop()
 		Expect(kube.Patch(ctx, manifest(o.namespace, "chat", ""), mergePatch(`spec: {image: next, rails: {trustSignatures: null}}`))).To(Succeed())
@@ -65,7 +66,7 @@ var _ = Describe("Settings that only older relays take", func() {
 		}))
 		Expect(s.configFile()).To(Equal(file))
 		Expect(s.deployment()).To(HaveField("Spec.Template", template))
-		Expect(old.annotation(revisionAnnotation)()).To(Equal(revision))
+		Expect(old.annotation(resources.RevisionAnnotation)()).To(Equal(revision))
 		Expect(s.jobs()).To(BeEmpty())
 
 		By("not reading as failed while the old relays refuse the remedy, which they do not know")

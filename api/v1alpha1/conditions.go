@@ -9,7 +9,7 @@ const (
 	ConfigCurrent = "ConfigCurrent"
 )
 
-// Conditions that are present only while true. While Ready is false, so is exactly one of the first two.
+// Conditions that are present only while true. While Ready is false, exactly one of the first two is true.
 const (
 	Reconciling       = "Reconciling"
 	Stalled           = "Stalled"
@@ -19,7 +19,7 @@ const (
 	UpkeepFailing     = "UpkeepFailing"
 )
 
-// Reasons for which all is well.
+// Reasons for a healthy state.
 const (
 	ReasonDelivering   = "Delivering"
 	ReasonScaledToZero = "ScaledToZero"
@@ -54,7 +54,7 @@ const (
 	ReasonRolloutStuck     = "RolloutStuck"
 )
 
-// Reasons for attention while delivery goes on.
+// Reasons for warnings, which do not affect Ready.
 const (
 	ReasonLongTransaction = "LongTransaction"
 	ReasonRowsSkipped     = "RowsSkipped"

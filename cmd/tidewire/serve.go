@@ -10,6 +10,7 @@ import (
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 
+	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/relay"
 )
 
@@ -21,8 +22,8 @@ func serveCommand() *cobra.Command {
 		Long:  "Run a relay. SIGTERM closes its connections over drain.window; SIGINT closes them at once.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// Unless GOMEMLIMIT is set. The rest is for sockets; without a cgroup there is no limit to keep.
-			_, _ = memlimit.Set(memlimit.WithRatio(0.75), memlimit.WithLogger(slog.New(slog.DiscardHandler)))
+			// This does nothing if GOMEMLIMIT is set, and fails harmlessly where there is no cgroup.
+			_, _ = memlimit.Set(memlimit.WithRatio(config.MemoryPercent/100.0), memlimit.WithLogger(slog.New(slog.DiscardHandler)))
 			slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
 
 			stop, cancelStop := signal.NotifyContext(context.Background(), os.Interrupt)

@@ -9,6 +9,9 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 )
 
+// MemoryPercent is Go's share of a container's memory limit. The rest is for what Go does not count, such as socket buffers.
+const MemoryPercent = 75
+
 // Config is a RealtimeCluster's spec without the fields that only Kubernetes needs.
 type Config struct {
 	Database Database `json:"database"`

@@ -50,6 +50,16 @@ func (r Reason) AboutSchema() bool {
 	}, r)
 }
 
+// AboutDatabase is true of the reasons for which the database cannot be used at all.
+func (r Reason) AboutDatabase() bool {
+	return slices.Contains(exitOrder, r) && r != InvalidConfig && !r.AboutSchema()
+}
+
+// Transient is true of the reasons that often end without anyone's help.
+func (r Reason) Transient() bool {
+	return r == DatabaseUnreachable || r == DatabaseReadOnly || r == DatabaseError
+}
+
 // Problem is an error with a reason. Its message is one line, names the remedy and holds no secret.
 type Problem struct {
 	Reason  Reason `json:"reason"`

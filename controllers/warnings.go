@@ -17,9 +17,9 @@ const (
 	maxConsumerLag        = 5 * time.Minute
 )
 
-// attention lists what needs a look although delivery goes on. Messages hold no running counts or ages,
+// warnings returns the conditions that do not affect Ready. Messages hold no running counts or ages,
 // so that they stay the same while the cause does.
-func attention(relays []relay) []metav1.Condition {
+func warnings(relays []relay) []metav1.Condition {
 	var reports []*status.Report
 	for _, r := range relays {
 		if r.polling() {
@@ -27,7 +27,7 @@ func attention(relays []relay) []metav1.Condition {
 		}
 	}
 	var conditions []metav1.Condition
-	check := func(conditionType string, find func(*status.Report) *finding) {
+	check := func(conditionType string, find func(*status.Report) *cause) {
 		if found := first(reports, find); found != nil {
 			conditions = append(conditions, condition(conditionType, metav1.ConditionTrue, found))
 		}
@@ -39,7 +39,7 @@ func attention(relays []relay) []metav1.Condition {
 	return conditions
 }
 
-func openPublisher(report *status.Report) *finding {
+func openPublisher(report *status.Report) *cause {
 	if len(report.Log.Publishers) == 0 {
 		return nil
 	}
@@ -48,36 +48,36 @@ func openPublisher(report *status.Report) *finding {
 	if publisher.PID == 0 {
 		holder = fmt.Sprintf("prepared transaction %q", publisher.Prepared)
 	}
-	return findingf(v1alpha1.ReasonLongTransaction,
+	return wait.because(v1alpha1.ReasonLongTransaction,
 		"%s has been publishing for longer than lateCommitWindow; only its own messages wait, until it commits or rolls back", holder)
 }
 
-func undeliverableRows(report *status.Report) *finding {
+func undeliverableRows(report *status.Report) *cause {
 	for _, cause := range slices.Sorted(maps.Keys(report.Undeliverable)) {
 		if rows := report.Undeliverable[cause]; time.Since(rows.LastAt) < undeliverableShownFor {
-			return findingf(v1alpha1.ReasonRowsSkipped, "rows were skipped (%s), most recently id %d; correct their publisher", cause, rows.LastID)
+			return wait.because(v1alpha1.ReasonRowsSkipped, "rows were skipped (%s), most recently id %d; correct their publisher", cause, rows.LastID)
 		}
 	}
 	return nil
 }
 
-func laggingConsumer(report *status.Report) *finding {
-	return first(report.Log.Consumers, func(consumer status.Consumer) *finding {
+func laggingConsumer(report *status.Report) *cause {
+	return first(report.Log.Consumers, func(consumer status.Consumer) *cause {
 		switch {
 		case !consumer.Valid:
-			return findingf(v1alpha1.ReasonCursorInvalid, "the cursor of consumer %q no longer belongs to the log; drop it and start again", consumer.Name)
+			return stall.because(v1alpha1.ReasonCursorInvalid, "the cursor of consumer %q no longer belongs to the log; drop it and start again", consumer.Name)
 		case consumer.HoldsRetention:
-			return findingf(v1alpha1.ReasonConsumerBehind, "consumer %q keeps expired messages from being deleted; run it or drop it", consumer.Name)
+			return wait.because(v1alpha1.ReasonConsumerBehind, "consumer %q keeps expired messages from being deleted; run it or drop it", consumer.Name)
 		case consumer.LagSeconds > maxConsumerLag.Seconds():
-			return findingf(v1alpha1.ReasonConsumerBehind, "consumer %q is over %v behind; run it or drop it", consumer.Name, maxConsumerLag)
+			return wait.because(v1alpha1.ReasonConsumerBehind, "consumer %q is over %v behind; run it or drop it", consumer.Name, maxConsumerLag)
 		}
 		return nil
 	})
 }
 
-func failingUpkeep(report *status.Report) *finding {
+func failingUpkeep(report *status.Report) *cause {
 	if report.Log.UpkeepError == "" {
 		return nil
 	}
-	return findingf(v1alpha1.ReasonTrimFailed, "expired messages are not being deleted: %s", report.Log.UpkeepError)
+	return wait.because(v1alpha1.ReasonTrimFailed, "expired messages are not being deleted: %s", report.Log.UpkeepError)
 }

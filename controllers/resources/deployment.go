@@ -1,4 +1,4 @@
-package controllers
+package resources
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
@@ -19,10 +20,13 @@ import (
 const (
 	// windowAnnotation is the longest drain that a pod's grace period allows.
 	windowAnnotation = "tidewire.dev/drain-window"
-	// mountsAnnotation names the set of Secret keys that a pod mounts.
-	mountsAnnotation = "tidewire.dev/mounts"
-	// templateAnnotation tells current pods from those that a rollout is replacing.
-	templateAnnotation = "tidewire.dev/template"
+	// MountsAnnotation names the set of Secret keys that a pod mounts.
+	MountsAnnotation = "tidewire.dev/mounts"
+	// TemplateAnnotation tells current pods from those that a rollout is replacing.
+	TemplateAnnotation = "tidewire.dev/template"
+
+	// RevisionAnnotation is mounted beside the settings, and the relay reports its value when it has read them.
+	RevisionAnnotation = "tidewire.dev/revision"
 
 	// A relay exits within 8 seconds of its window's end.
 	exitSeconds = 10
@@ -31,17 +35,17 @@ const (
 )
 
 func buildDeployment(cluster *v1alpha1.RealtimeCluster, window time.Duration) *appsv1.Deployment {
-	secrets := relaySecrets(cluster)
+	secrets := RelaySecrets(cluster)
 	windowSeconds := int64(math.Ceil(window.Seconds()))
 	// The pause lets proxies drop the pod before its first client is told to reconnect.
 	preStopSeconds := min(max(windowSeconds/4, 2), 5)
 
-	pod := buildPod(cluster, relayName, "serve", secrets)
-	pod.Annotations = merged(pod.Annotations, map[string]string{
+	pod := buildPod(cluster, Relay, "serve", secrets)
+	pod.Annotations = labels.Merge(pod.Annotations, map[string]string{
 		windowAnnotation: window.String(),
-		mountsAnnotation: digest(secrets),
-		// The real revision is set on each pod: here, it would replace them all.
-		revisionAnnotation: "new",
+		MountsAnnotation: Digest(secrets),
+		// The operator sets the real revision on each pod, because changing it here would start a rollout.
+		RevisionAnnotation: "new",
 	})
 	pod.Spec.TerminationGracePeriodSeconds = new(preStopSeconds + windowSeconds + exitSeconds)
 	pod.Spec.TopologySpreadConstraints = spread(cluster)
@@ -51,24 +55,25 @@ func buildDeployment(cluster *v1alpha1.RealtimeCluster, window time.Duration) *a
 	volume.Sources = append(volume.Sources, corev1.VolumeProjection{DownwardAPI: &corev1.DownwardAPIProjection{
 		Items: []corev1.DownwardAPIVolumeFile{{
 			Path:     revision.Name,
-			FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: fmt.Sprintf("metadata.annotations['%s']", revisionAnnotation)},
+			FieldRef: &corev1.ObjectFieldSelector{APIVersion: "v1", FieldPath: fmt.Sprintf("metadata.annotations['%s']", RevisionAnnotation)},
 		}},
 	}})
 
 	relay := &pod.Spec.Containers[0]
 	relay.Args = append(relay.Args, "--listen", fmt.Sprint(":", httpPort), "--admin-listen", fmt.Sprint(":", adminPort))
 	relay.Env = append(relay.Env, revision)
-	relay.Ports = []corev1.ContainerPort{{Name: httpPortName, ContainerPort: httpPort}, {Name: adminPortName, ContainerPort: adminPort}}
+	relay.Ports = []corev1.ContainerPort{{Name: httpPortName, ContainerPort: httpPort}, {Name: AdminPortName, ContainerPort: adminPort}}
 	relay.ReadinessProbe = probe("/readyz", 1)
 	relay.LivenessProbe = probe("/healthz", 10)
 	relay.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: preStopSeconds}}}
-	pod.Annotations[templateAnnotation] = digest(pod)
+	pod.Annotations[TemplateAnnotation] = Digest(pod)
 
 	return &appsv1.Deployment{
-		ObjectMeta: childMeta(cluster, relayName),
+		TypeMeta:   metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"},
+		ObjectMeta: childMeta(cluster, Relay),
 		Spec: appsv1.DeploymentSpec{
 			Replicas: cluster.Spec.Replicas,
-			Selector: &metav1.LabelSelector{MatchLabels: selector(cluster, relayName)},
+			Selector: &metav1.LabelSelector{MatchLabels: Selector(cluster, Relay)},
 			Template: pod,
 			Strategy: appsv1.DeploymentStrategy{
 				Type: appsv1.RollingUpdateDeploymentStrategyType,
@@ -82,10 +87,10 @@ func buildDeployment(cluster *v1alpha1.RealtimeCluster, window time.Duration) *a
 	}
 }
 
-// probe is patient, because a busy relay that is restarted or hidden passes its load to the others.
+// probe tolerates slow answers, because restarting a busy relay only moves its load to the others.
 func probe(path string, periodSeconds int32) *corev1.Probe {
 	return &corev1.Probe{
-		ProbeHandler:     corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString(adminPortName)}},
+		ProbeHandler:     corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromString(AdminPortName)}},
 		PeriodSeconds:    periodSeconds,
 		TimeoutSeconds:   5,
 		FailureThreshold: 6,
@@ -105,7 +110,7 @@ func spread(cluster *v1alpha1.RealtimeCluster) []corev1.TopologySpreadConstraint
 		}
 	}
 	for i, constraint := range constraints {
-		constraints[i].LabelSelector = cmp.Or(constraint.LabelSelector, &metav1.LabelSelector{MatchLabels: selector(cluster, relayName)})
+		constraints[i].LabelSelector = cmp.Or(constraint.LabelSelector, &metav1.LabelSelector{MatchLabels: Selector(cluster, Relay)})
 	}
 	return constraints
 }

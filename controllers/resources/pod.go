@@ -1,4 +1,4 @@
-package controllers
+package resources
 
 import (
 	"cmp"
@@ -7,23 +7,21 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
+	"github.com/tidewire/tidewire/internal/config"
 )
 
 const (
 	volumeName = "tidewire"
-	mountPath  = "/etc/tidewire"
-	configFile = "config.yaml"
-
-	// The rest is left for what Go does not count, such as socket buffers.
-	goMemoryPercent = 75
-	leastMemory     = 16 << 20
+	MountPath  = "/etc/tidewire"
+	ConfigFile = "config.yaml"
 )
 
-// buildPod is what the pods of relays and migrations share. Its first container runs the command,
+// buildPod returns what relay and migration pods have in common. Its first container runs the command,
 // and its first volume holds every setting, so that the kubelet changes them all at once.
-func buildPod(cluster *v1alpha1.RealtimeCluster, component, command string, secrets []secretFile) corev1.PodTemplateSpec {
+func buildPod(cluster *v1alpha1.RealtimeCluster, component, command string, secrets []SecretFile) corev1.PodTemplateSpec {
 	spec, pod := cluster.Spec, cluster.Spec.Pod.DeepCopy()
 	sources := []corev1.VolumeProjection{{ConfigMap: &corev1.ConfigMapProjection{
 		LocalObjectReference: corev1.LocalObjectReference{Name: cluster.Name},
@@ -40,7 +38,7 @@ func buildPod(cluster *v1alpha1.RealtimeCluster, component, command string, secr
 		env = append(env, corev1.EnvVar{Name: "PGSSLMODE", Value: "verify-full"})
 	}
 	if limit := spec.Resources.Limits.Memory().Value(); limit > 0 {
-		env = append(env, corev1.EnvVar{Name: "GOMEMLIMIT", Value: strconv.FormatInt(limit/100*goMemoryPercent, 10)})
+		env = append(env, corev1.EnvVar{Name: "GOMEMLIMIT", Value: strconv.FormatInt(limit/100*config.MemoryPercent, 10)})
 	}
 	for i := range pod.ExtraContainers {
 		sidecar := &pod.ExtraContainers[i]
@@ -49,17 +47,17 @@ func buildPod(cluster *v1alpha1.RealtimeCluster, component, command string, secr
 	}
 
 	return corev1.PodTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Labels: merged(pod.Labels, childLabels(cluster, component)), Annotations: pod.Annotations},
+		ObjectMeta: metav1.ObjectMeta{Labels: labels.Merge(pod.Labels, childLabels(cluster, component)), Annotations: pod.Annotations},
 		Spec: corev1.PodSpec{
 			InitContainers: pod.ExtraContainers,
 			Containers: []corev1.Container{{
 				Name:                     component,
 				Image:                    spec.Image,
 				ImagePullPolicy:          spec.ImagePullPolicy,
-				Args:                     []string{command, "--config", path.Join(mountPath, configFile)},
+				Args:                     []string{command, "--config", path.Join(MountPath, ConfigFile)},
 				Env:                      env,
 				Resources:                spec.Resources,
-				VolumeMounts:             []corev1.VolumeMount{{Name: volumeName, MountPath: mountPath, ReadOnly: true}},
+				VolumeMounts:             []corev1.VolumeMount{{Name: volumeName, MountPath: MountPath, ReadOnly: true}},
 				SecurityContext:          restricted(),
 				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 			}},
@@ -84,18 +82,9 @@ func buildPod(cluster *v1alpha1.RealtimeCluster, component, command string, secr
 	}
 }
 
-// checkMemory catches 512m for 512Mi, which Kubernetes takes, and then cannot start a pod with.
-func checkMemory(resources corev1.ResourceRequirements) error {
-	if limit := resources.Limits.Memory(); !limit.IsZero() && limit.Value() < leastMemory {
-		return findingf(v1alpha1.ReasonInvalidSpec,
-			"resources.limits.memory is %s, less than the %dMi that a pod needs to start; mebibytes are written Mi", limit, leastMemory>>20)
-	}
-	return nil
-}
-
 // fileVariable points a variable at the mounted file of the same name.
 func fileVariable(name string) corev1.EnvVar {
-	return corev1.EnvVar{Name: name, Value: path.Join(mountPath, name)}
+	return corev1.EnvVar{Name: name, Value: path.Join(MountPath, name)}
 }
 
 func restricted() *corev1.SecurityContext {
@@ -104,4 +93,48 @@ func restricted() *corev1.SecurityContext {
 		ReadOnlyRootFilesystem:   new(true),
 		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 	}
+}
+
+// SecretFile is one Secret key, mounted as a file that Variable names.
+type SecretFile struct {
+	v1alpha1.SecretKeyRef
+	Variable string
+}
+
+func databaseSecrets(url v1alpha1.SecretKeyRef, tls v1alpha1.DatabaseTLS) []SecretFile {
+	files := []SecretFile{{url, config.DatabaseURLVar + config.FileSuffix}}
+	if tls.CASecretRef != nil {
+		files = append(files, SecretFile{*tls.CASecretRef, "PGSSLROOTCERT"})
+	}
+	if cert := tls.ClientCertSecretRef; cert != nil {
+		files = append(files,
+			SecretFile{v1alpha1.SecretKeyRef{Name: cert.Name, Key: corev1.TLSCertKey}, "PGSSLCERT"},
+			SecretFile{v1alpha1.SecretKeyRef{Name: cert.Name, Key: corev1.TLSPrivateKeyKey}, "PGSSLKEY"})
+	}
+	return files
+}
+
+func MigrationSecrets(cluster *v1alpha1.RealtimeCluster) []SecretFile {
+	database := cluster.Spec.Database
+	if database.MigrationURLSecretRef != nil {
+		return databaseSecrets(*database.MigrationURLSecretRef, database.TLS)
+	}
+	return databaseSecrets(database.URLSecretRef, database.TLS)
+}
+
+func RelaySecrets(cluster *v1alpha1.RealtimeCluster) []SecretFile {
+	spec := cluster.Spec
+	files := databaseSecrets(spec.Database.URLSecretRef, spec.Database.TLS)
+	addKey := func(ref *v1alpha1.SecretKeyRef, variable string) {
+		if ref != nil {
+			files = append(files, SecretFile{*ref, variable + config.FileSuffix})
+		}
+	}
+	addKey(spec.Auth.StreamKeySecretRef, config.StreamKeyVar)
+	addKey(spec.Auth.PublishKeySecretRef, config.PublishKeyVar)
+	addKey(spec.Auth.JWTKeySecretRef, config.JWTKeyVar)
+	if spec.Rails != nil {
+		addKey(spec.Rails.RPCKeySecretRef, config.RPCKeyVar)
+	}
+	return files
 }
