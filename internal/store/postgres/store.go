@@ -28,7 +28,10 @@ type Store struct {
 // Open checks the URL. It connects on first use, with at most size connections.
 func Open(url string, names config.Database, size int32) (*Store, error) {
 	s := &Store{names: names, schema: pgx.Identifier{names.Schema}.Sanitize(), size: size}
-	return s, s.Switch(url)
+	if err := s.Switch(url); err != nil {
+		return nil, err
+	}
+	return s, nil
 }
 
 // Switch moves to a new URL. Calls under way finish on the old one.
