@@ -10,7 +10,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tidewire/tidewire/internal/config"
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
@@ -27,7 +27,7 @@ var _ = Describe("Access", func() {
 			"chat": 3593995087618423194, "number_channel": 490569619119428556,
 			"myapp_production:chat": -4661716418829412698, "café:日本語": 7045101697754380040,
 		} {
-			Expect(log.ChannelHash(channel)).To(Equal(hash))
+			Expect(eventlog.ChannelHash(channel)).To(Equal(hash))
 			Expect(Scalar[int64](db.Pool, "select tidewire.channel_hash($1)", []byte(channel))).To(Equal(hash))
 		}
 	})

@@ -9,7 +9,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/test/support/npm"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
 	. "github.com/tidewire/tidewire/test/support/spec"
@@ -125,7 +125,7 @@ var _ = Describe("Presence", func() {
 			return Scalar[bool](site.Db.Pool, `select exists (select from pg_stat_activity
 				where datname = current_database() and wait_event_type = 'Lock' and query like '%room_members%')`)
 		}).Should(BeTrue())
-		room := log.RoomAddress("shop:room:hall")
+		room := eventlog.RoomAddress("shop:room:hall")
 		site.Db.MustExec(`select tidewire.announce_presence(array[$1::bytea], array['{"type":"leave","id":"2"}'::json])`, room[:])
 		site.Broadcast("room:hall", `"after the change"`)
 		Expect(Next(cable.Frames).Message).To(MatchJSON(`"after the change"`))

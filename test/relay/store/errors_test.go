@@ -6,8 +6,8 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tidewire/tidewire/internal/schema"
 	"github.com/tidewire/tidewire/internal/status"
+	pgstore "github.com/tidewire/tidewire/internal/store/postgres"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
 	. "github.com/tidewire/tidewire/test/support/spec"
@@ -92,10 +92,10 @@ var _ = Describe("One clear line with no password in it", func() {
 
 		db.MustExec(`update tidewire.installation set version = 0`)
 		r = LaunchRelay(Against(db, relay.Options{}))
-		Eventually(r.Logs).Should(ContainSubstring("is at version 0 and this relay needs %d: run tidewire migrate", schema.Version))
+		Eventually(r.Logs).Should(ContainSubstring("is at version 0 and this relay needs %d: run tidewire migrate", pgstore.SchemaVersion))
 		expectProblem(r, status.SchemaOutdated)
 		Expect(r.Ready()).To(BeFalse())
-		db.MustExec(`update tidewire.installation set version = $1`, schema.Version)
+		db.MustExec(`update tidewire.installation set version = $1`, pgstore.SchemaVersion)
 		Expect(r.WaitReady(Soon())).To(Succeed())
 	})
 })

@@ -10,8 +10,8 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tidewire/tidewire/internal/schema"
 	"github.com/tidewire/tidewire/internal/status"
+	pgstore "github.com/tidewire/tidewire/internal/store/postgres"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/process"
 	"github.com/tidewire/tidewire/test/support/relay"
@@ -70,7 +70,7 @@ var _ = onEachSetup("tidewire migrate", func(setup *setup) {
 		release()
 		for _, migrator := range migrators {
 			Expect(migrator.Wait(Soon())).To(BeZero(), migrator.Stderr)
-			Expect(migrator.Stdout()).To(Equal(fmt.Sprintf("schema tidewire is at version %d\n", schema.Version)))
+			Expect(migrator.Stdout()).To(Equal(fmt.Sprintf("schema tidewire is at version %d\n", pgstore.SchemaVersion)))
 		}
 		id := Scalar[int64](db.Pool, `select tidewire.publish('chat', '1')`)
 		advance(db.Pool)
@@ -87,8 +87,8 @@ var _ = Describe("Migrations", func() {
 		audience.expect("1")
 
 		db.MustExec(`alter table tidewire.log add novelty text; create table tidewire.novelties ()`)
-		db.MustExec(`update tidewire.installation set version = $1`, schema.Version+1)
-		Expect(RunTidewire(Against(db, relay.Options{}), "migrate").Stdout).To(ContainSubstring("version %d", schema.Version+1))
+		db.MustExec(`update tidewire.installation set version = $1`, pgstore.SchemaVersion+1)
+		Expect(RunTidewire(Against(db, relay.Options{}), "migrate").Stdout).To(ContainSubstring("version %d", pgstore.SchemaVersion+1))
 		second := gather(StartRelay(db, relay.Options{Config: AllPublic}))
 		Insert(db.Pool, "chat", "2")
 		audience.expect("2")

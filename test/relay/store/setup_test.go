@@ -10,8 +10,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tidewire/tidewire/internal/config"
-	pool "github.com/tidewire/tidewire/internal/postgres"
-	"github.com/tidewire/tidewire/internal/schema"
+	pgstore "github.com/tidewire/tidewire/internal/store/postgres"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
 	. "github.com/tidewire/tidewire/test/support/spec"
@@ -64,9 +63,9 @@ func (s *setup) migrated() *Database {
 // install migrates without starting a process.
 func install(db *Database) *Database {
 	GinkgoHelper()
-	connection := Must(pool.Open(db.URL(), 1))
-	defer connection.Close()
-	Must(schema.Migrate(Soon(), connection, config.Default()))
+	store := Must(pgstore.Open(db.URL(), config.Default().Database, 1))
+	defer store.Close()
+	Must(store.Migrate(Soon(), config.Default()))
 	return db
 }
 

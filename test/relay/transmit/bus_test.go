@@ -12,7 +12,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
@@ -141,7 +141,7 @@ var _ = Describe("Transmit's bus", func() {
 		addressed, bystander := newClient(node, npm.Options{URL: b.URL}), newClient(node, npm.Options{URL: b.URL})
 		chats := []*npm.Subscription{Must(addressed.Subscribe(Soon(), "chat")), Must(bystander.Subscribe(Soon(), "chat"))}
 		for i, uid := range []string{"nobody's", addressed.UID} {
-			address := log.ConnectionAddress(uid)
+			address := eventlog.ConnectionAddress(uid)
 			db.MustExec(`select tidewire.append_controls(array['from_the_future'], array[$1::bytea], array['{"channel":"chat"}'::bytea])`, address[:])
 			insertNumbers(db, "chat", i+1, i+1)
 		}

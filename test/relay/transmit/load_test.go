@@ -11,7 +11,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tidewire/tidewire/internal/log"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/test/support/npm"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
@@ -121,7 +121,7 @@ var _ = Describe("Transmit under strain", func() {
 		stored := Scalar[float64](db.Pool, `select sum(1 + length(body) / 256) from tidewire.log where kind = 'subscribe'`)
 		Expect(stored).To(BeNumerically("<=", 5000*(2+time.Since(began).Seconds())))
 		Expect(CountControls(db)).To(BeNumerically(">", 100))
-		db.MustExec(`update tidewire.log set appended_at = appended_at - $1::interval`, log.ControlRetention)
+		db.MustExec(`update tidewire.log set appended_at = appended_at - $1::interval`, eventlog.ControlRetention)
 		Eventually(CountControls).WithArguments(db).Should(BeNumerically("<", 10))
 		Expect(Scalar[int](db.Pool, `select count(*) from solid_cable_messages`)).To(Equal(6))
 
