@@ -9,7 +9,7 @@ import (
 const (
 	// brokenAfter is how long a subscribe must keep raising to be taken for a bug and not an outage.
 	brokenAfter = time.Minute
-	// Raises are remembered for exceptionMemory, and at most mostExceptions of them.
+	// Exceptions are remembered for exceptionMemory, and at most mostExceptions of them.
 	exceptionMemory, mostExceptions = 10 * time.Minute, 10_000
 )
 
@@ -25,14 +25,14 @@ func exceptionKey(identifiers, identifier string) uint64 {
 	return maphash.Comparable(exceptionSeed, [2]string{identifiers, identifier})
 }
 
-func (r *exceptions) mended(identifiers, identifier string) {
+func (r *exceptions) forget(identifiers, identifier string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.since, exceptionKey(identifiers, identifier))
 }
 
-// isBroken notes a raise, and reports whether reconnecting has stopped being worth a try.
-func (r *exceptions) isBroken(identifiers, identifier string, now time.Time) bool {
+// persists records an exception, and reports whether the same subscribe has been raising for longer than brokenAfter.
+func (r *exceptions) persists(identifiers, identifier string, now time.Time) bool {
 	key := exceptionKey(identifiers, identifier)
 	r.mu.Lock()
 	defer r.mu.Unlock()

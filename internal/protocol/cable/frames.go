@@ -65,29 +65,29 @@ func (f form) Encode(message *eventlog.Message) *socket.Frame {
 		`","offset":`+strconv.FormatInt(message.Position, 10)+`,`, message.Payload)
 }
 
-// echo is the last frame made for a room, which its other listeners can mostly share. It belongs to the turn.
-type echo struct {
+// lastFrame keeps the last frame made for a room, since most of its listeners need the same one. It is used only in turns.
+type lastFrame struct {
 	identity identity
 	fields   string
 	frame    *socket.Frame
 }
 
-func (e *echo) of(id identity, fields string, value []byte) *socket.Frame {
+func (e *lastFrame) of(id identity, fields string, value []byte) *socket.Frame {
 	if e.frame == nil || e.identity != id || e.fields != fields || !bytes.Equal(e.frame.Body, value) {
-		*e = echo{id, fields, id.message(fields, value)}
+		*e = lastFrame{id, fields, id.message(fields, value)}
 	}
 	return e.frame
 }
 
-// ping is the current second's frame. It belongs to the turn.
-type ping struct {
+// pingFrame keeps the current second's ping. It is used only in turns.
+type pingFrame struct {
 	second int64
 	frame  *socket.Frame
 }
 
-func (p *ping) now() *socket.Frame {
+func (p *pingFrame) now() *socket.Frame {
 	if second := time.Now().Unix(); second != p.second {
-		*p = ping{second, text(`{"type":"ping","message":` + strconv.FormatInt(second, 10) + `}`)}
+		*p = pingFrame{second, text(`{"type":"ping","message":` + strconv.FormatInt(second, 10) + `}`)}
 	}
 	return p.frame
 }
@@ -112,7 +112,7 @@ func (c *session) LastFrames(reason *hub.Reason) (frames []*socket.Frame) {
 		code, explanation = cause.Code, cause.Cause
 	}
 	if c.welcomed.Load() && reason != hub.Gone && reason != remoteFinal {
-		frames = c.saveWaiting()
+		frames = c.confirmAwaited()
 	}
 	reconnect := true
 	switch reason {

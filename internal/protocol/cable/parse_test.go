@@ -70,7 +70,7 @@ func FuzzHistory(f *testing.F) {
 		f.Add([]byte(seed), true)
 	}
 	f.Fuzz(func(t *testing.T, raw []byte, reconnected bool) {
-		c := &session{extended: true, lineage: lineage{reconnected: reconnected, firstSeen: 1_600_000_000}}
+		c := &session{extended: true, previous: previousConnections{reconnected: reconnected, firstSeen: 1_600_000_000}}
 		asked := c.readHistory(raw)
 		if wantsNone := len(raw) == 0 || string(raw) == "null"; wantsNone != (asked == nil) {
 			t.Fatalf("%q must be answered if, and only if, it asks for something", raw)

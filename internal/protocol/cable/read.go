@@ -37,14 +37,14 @@ var (
 	errNoRoom   = &socket.CloseError{Code: tryAgainLater, Cause: "the relay has no room for more unfinished commands"}
 )
 
-// newCommandLimiter counts in repeats. Its burst lets a page subscribe to all its streams at once.
+// newCommandLimiter counts in repeated subscribes. Its burst lets a page subscribe to all its streams at once.
 func newCommandLimiter(limits config.Limits) *rate.Limiter {
 	burst := max(2*limits.Subscriptions, limits.CommandsPerSecond)
 	return rate.NewLimiter(rate.Limit(repeatsPerCommand*limits.CommandsPerSecond), repeatsPerCommand*burst)
 }
 
-// await is all that an idle connection runs. Once a message has grown its stack, it stays to run the
-// command, and leaves the waiting to a fresh goroutine with the smallest stack there is.
+// await is the reader, and all that an idle connection runs. Reading a message grows its stack, so it then
+// becomes the worker or ends, and a new goroutine with the smallest stack waits for the next message.
 func (c *session) await() {
 	var next job
 	err := c.input.Await()
@@ -63,8 +63,8 @@ func (c *session) await() {
 	}
 }
 
-// growStack has a fresh goroutine's stack grown now, while there is next to nothing on it to move.
-// Deep inside the JSON decoder, that takes a seventh of all that a connection costs.
+// growStack grows a new goroutine's stack while there is almost nothing on it to copy. Growing it later,
+// deep inside the JSON decoder, takes a seventh of all the CPU that a connection costs.
 //
 //go:noinline
 func growStack() {
@@ -90,17 +90,17 @@ func (c *session) readJob() (job, error) {
 		return job{}, err
 	}
 	received, cost := time.Now(), repeatsPerCommand
-	next, ok := c.parse(message, received)
-	if !ok && next.command == "subscribe" && len(message) <= maxIdentifierBytes {
+	run, repeat := c.parse(message, received)
+	if repeat && len(message) <= maxIdentifierBytes {
 		cost = 1
 	}
 	if !c.commands.AllowN(received, cost) {
 		return job{}, errTooFast
 	}
-	if !ok {
+	if run == nil {
 		return job{}, nil
 	}
-	next.bytes = len(message) + jobOverhead
+	next := job{run, len(message) + jobOverhead}
 	c.reading -= next.bytes
 	return next, nil
 }

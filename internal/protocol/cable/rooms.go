@@ -53,9 +53,9 @@ func (s *subscription) enterRooms(t *hub.Turn, rooms auth.Rooms) {
 			current.listener = t.Listen(s.session.conn, s.address(*current), handle)
 		}
 	}
-	enter(&s.whisperRoom, rooms.Whisper, true, s.hearWhisper)
+	enter(&s.whisperRoom, rooms.Whisper, true, s.receiveWhisper)
 	// The stock client would take a presence event for a message.
-	enter(&s.presenceRoom, rooms.Presence, s.session.extended, s.hearPresence)
+	enter(&s.presenceRoom, rooms.Presence, s.session.extended, s.receivePresence)
 }
 
 // A whisper's body is its sender's address and then its data.
@@ -79,25 +79,25 @@ func (s *subscription) whisper(data json.RawMessage) {
 	}
 }
 
-func (s *subscription) hearWhisper(t *hub.Turn, control eventlog.Control) {
+func (s *subscription) receiveWhisper(t *hub.Turn, control eventlog.Control) {
 	own := s.session.conn.Address()
 	if control.Kind == whisperKind && len(control.Body) > len(own) && !bytes.HasPrefix(control.Body, own[:]) {
-		t.Send(s.session.conn, s.session.server.echo.of(s.identity, "", control.Body[len(own):]))
+		t.Send(s.session.conn, s.session.server.roomFrame.of(s.identity, "", control.Body[len(own):]))
 	}
 }
 
-func (s *subscription) hearPresence(t *hub.Turn, control eventlog.Control) {
+func (s *subscription) receivePresence(t *hub.Turn, control eventlog.Control) {
 	if control.Kind != eventlog.PresenceKind {
 		return
 	}
-	if frame := s.session.server.echo.of(s.identity, presenceField, control.Body); s.heldBack != nil {
+	if frame := s.session.server.roomFrame.of(s.identity, presenceField, control.Body); s.heldBack != nil {
 		s.heldBack = append(s.heldBack, frame)
 	} else {
 		t.Send(s.session.conn, frame)
 	}
 }
 
-// joinAs seats the member that a client's command describes, if it does.
+// joinAs joins the room as the member that a client's command describes, if it describes one.
 func (s *subscription) joinAs(raw json.RawMessage) {
 	if !s.session.extended || len(raw) == 0 {
 		return

@@ -38,8 +38,8 @@ type Server struct {
 
 	sessions   sync.WaitGroup
 	exceptions exceptions
-	ping       ping
-	echo       echo
+	ping       pingFrame
+	roomFrame  lastFrame
 }
 
 // offer is what a client says of itself through subprotocols.
@@ -94,11 +94,11 @@ func (s *Server) ServeHTTP(response http.ResponseWriter, request *http.Request) 
 
 func (s *Server) open(peer socket.Conn, input socket.Input, accepted *socket.Frame, request *http.Request, offered offer) {
 	policy, query := s.Policy(), request.URL.Query()
-	sid, lineage := newSID(query)
+	sid, previous := newSID(query)
 	c := &session{
 		server: s, peer: peer, input: input,
-		extended: offered.protocol == extendedProtocol, stock: offered.stock, lineage: lineage,
-		commands: *newCommandLimiter(policy.Limits),
+		extended: offered.protocol == extendedProtocol, stock: offered.stock, previous: previous,
+		commands: *newCommandLimiter(policy.Limits), requested: map[string]*subscription{},
 	}
 	c.account.Owner = c
 	if policy.CallsRails() {
@@ -112,11 +112,11 @@ func (s *Server) open(peer socket.Conn, input socket.Input, accepted *socket.Fra
 
 	token := cmp.Or(request.Header.Get("X-Jid"), offered.token, query.Get("jid"))
 	if c.app == nil {
-		c.greet(policy, sid, token, opened)
+		c.logIn(policy, sid, token, opened)
 	} else {
-		greeting := job{run: func() { growStack(); c.greet(policy, sid, token, opened) }}
-		c.queue(greeting)
-		go c.work(greeting)
+		login := job{run: func() { growStack(); c.logIn(policy, sid, token, opened) }}
+		c.queue(login)
+		go c.work(login)
 	}
 	c.conn.Flush()
 	go c.await()

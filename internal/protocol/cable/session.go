@@ -21,51 +21,56 @@ const (
 	probeAfter, deadAfter = 5, 15
 )
 
-// session is one connection. One goroutine reads it; another, while there are jobs, runs them in order.
+// session is one connection. The reader is the goroutine that reads it. The worker runs its jobs in order,
+// and exists only while there are any. The hub also calls it, in turns and for its last frames.
+//
+// Locks are taken in this order: the hub's, then the session's, then an outbox's.
 type session struct {
+	// These never change once the connection is open.
 	server *Server
 	peer   socket.Conn
 	conn   *hub.Conn
 	// extended is the protocol; stock is the client, which repeats a subscribe until it is answered.
 	extended, stock bool
-	lineage         lineage
+	previous        previousConnections
 
-	waits               waits
-	welcomed, usesSince atomic.Bool
-	closeCause          atomic.Pointer[socket.CloseError]
-	silentPings         atomic.Int32
-	// account holds the message being read and the commands that wait.
-	account socket.Account
+	// Any goroutine may use these. account holds the message being read and the commands that wait.
+	welcomed    atomic.Bool
+	closeCause  atomic.Pointer[socket.CloseError]
+	silentPings atomic.Int32
+	account     socket.Account
 
 	// These belong to the reader.
 	input    socket.Input
 	commands rate.Limiter
 	reading  int
 
-	// These belong to the jobs.
+	// These belong to the worker.
 	app        *app.RPCSession
 	login      auth.Login
 	knownToApp bool
-	// owed are subscriptions that have ended, but that the app may still count as open.
-	owed          map[string]*subscription
-	endedAt       time.Time
-	subscriptions map[string]*subscription
+	endedAt    time.Time
+	// held are the subscriptions that are open or abandoned.
+	held []*subscription
 	// whispers and presence are made when first needed.
 	whispers, presence *rate.Limiter
 
+	// mu guards the rest, and the state of each subscription.
 	mu sync.Mutex
-	// jobs[0] is running.
+	// requested are the subscriptions that the client has asked for and not left, by identifier.
+	requested map[string]*subscription
+	// jobs[0] is running. idle, if the reader waits on it, is closed when no job is left.
 	jobs []job
-	// idle, if the reader waits on it, is closed when no job is left.
 	idle chan struct{}
+	// usesSince is set once the client has asked for history.
+	usesSince     bool
+	appAnsweredAt time.Time
 }
 
-// job is a step in a connection's life: its greeting, a command, or its end.
+// job is a step in a connection's life: its login, a command, or its end.
 type job struct {
-	run func()
-	// command and identifier tell a repeated subscribe from a new one.
-	command, identifier string
-	bytes               int
+	run   func()
+	bytes int
 }
 
 func (c *session) Connections() metrics.Gauge { return metrics.CableConnections }
@@ -82,17 +87,25 @@ func (c *session) Ping(t *hub.Turn) {
 	}
 	// At each ping the client notes the time, and after a reconnect asks for what came since. While it
 	// is behind, that would skip messages, so it gets a frame that only keeps it alive.
-	if c.usesSince.Load() && (!t.UpToDate(c.conn) || c.busy() || c.waits.any()) {
+	if c.isBehind(t) {
 		t.Send(c.conn, pong)
 		return
 	}
 	t.Send(c.conn, c.server.ping.now())
 }
 
-func (c *session) busy() bool {
+func (c *session) isBehind(t *hub.Turn) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.jobs) > 0
+	if !c.usesSince {
+		return false
+	}
+	for _, s := range c.requested {
+		if s.state < open {
+			return true
+		}
+	}
+	return len(c.jobs) > 0 || !t.UpToDate(c.conn)
 }
 
 func (c *session) whenIdle() <-chan struct{} {
@@ -147,7 +160,7 @@ func (c *session) work(current job) {
 // end is the last job.
 func (c *session) end() {
 	defer c.server.sessions.Done()
-	for _, s := range c.subscriptions {
+	for _, s := range c.held {
 		if s.seat != nil {
 			c.server.Rooms.Linger(s.seat)
 		}

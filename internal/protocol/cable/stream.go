@@ -20,11 +20,12 @@ type stream struct {
 	name         string
 	conn         *hub.Conn
 	subscription *hub.Subscription
-	// verdict is shared by the streams of one request for history, until each has caught up.
-	verdict *verdict
+	// reply is shared by the streams of one request for history, until each has caught up.
+	reply *historyReply
 }
 
-type verdict struct {
+// historyReply becomes confirm_history once no stream is waiting, or reject_history when the first one loses its history.
+type historyReply struct {
 	identity identity
 	waiting  int
 	lost     bool
@@ -35,20 +36,20 @@ func (s *stream) Deliver(t *hub.Turn, _ *eventlog.Message, frame *socket.Frame) 
 }
 
 func (s *stream) HistoryLost(t *hub.Turn, _ eventlog.Cursor) {
-	if !s.verdict.lost {
-		s.verdict.lost = true
-		t.Send(s.conn, s.verdict.identity.reply("reject_history"))
+	if !s.reply.lost {
+		s.reply.lost = true
+		t.Send(s.conn, s.reply.identity.reply("reject_history"))
 	}
 }
 
 func (s *stream) CaughtUp(t *hub.Turn) {
-	if s.verdict != nil {
-		s.verdict.done(t, s.conn)
-		s.verdict = nil
+	if s.reply != nil {
+		s.reply.done(t, s.conn)
+		s.reply = nil
 	}
 }
 
-func (v *verdict) done(t *hub.Turn, conn *hub.Conn) {
+func (v *historyReply) done(t *hub.Turn, conn *hub.Conn) {
 	if v.waiting--; v.waiting == 0 && !v.lost {
 		t.Send(conn, v.identity.reply("confirm_history"))
 	}
@@ -57,16 +58,16 @@ func (v *verdict) done(t *hub.Turn, conn *hub.Conn) {
 // openStreams starts the named streams after a cursor or, given history, from where that says.
 func (s *subscription) openStreams(t *hub.Turn, names []string, after eventlog.Cursor, asked *history) {
 	c, policy := s.session, s.session.server.Policy()
-	var answer *verdict
+	var answer *historyReply
 	if asked != nil {
-		answer = &verdict{identity: s.identity, waiting: 1}
+		answer = &historyReply{identity: s.identity, waiting: 1}
 		defer answer.done(t, c.conn)
 	}
 	for _, name := range names {
-		if slices.ContainsFunc(s.streams, func(open *stream) bool { return open.name == name }) {
+		if slices.ContainsFunc(s.streams, func(each *stream) bool { return each.name == name }) {
 			continue
 		}
-		opened, wire := &stream{name: name, conn: c.conn, verdict: answer}, form{identity: s.identity}
+		opened, wire := &stream{name: name, conn: c.conn, reply: answer}, form{identity: s.identity}
 		channel := policy.StreamChannel(name)
 		if c.extended {
 			wire.quotedStream, wire.channelHash, wire.sealer = quote(name), eventlog.ChannelHash(channel), c.server.Hub.Sealer()
@@ -92,11 +93,11 @@ func (s *subscription) rewind(cmd *command) {
 	}
 	c.server.Hub.Do(func(t *hub.Turn) {
 		var names []string
-		s.closeStreams(t, func(open *stream) bool {
+		s.closeStreams(t, func(each *stream) bool {
 			// One that is still catching up has messages due that the new start may not cover.
-			again := asked.start(open.name) != nil && open.subscription.Live()
+			again := asked.start(each.name) != nil && each.subscription.Live()
 			if again {
-				names = append(names, open.name)
+				names = append(names, each.name)
 			}
 			return again
 		})
@@ -146,14 +147,14 @@ func (c *session) readHistory(raw json.RawMessage) *history {
 		asked.cursors[name] = &start{eventlog.Start{Cursor: eventlog.Cursor{Epoch: eventlog.ParseEpoch(epoch), Position: position.Offset}}, seal}
 	}
 	if seconds, err := strconv.ParseFloat(strings.Trim(string(wire.Since), `"`), 64); err == nil && seconds > 0 {
-		asked.others = &start{Start: c.lineage.since(time.Unix(int64(min(seconds, 1<<36)), 0))}
+		asked.others = &start{Start: c.previous.since(time.Unix(int64(min(seconds, 1<<36)), 0))}
 	}
 	return asked
 }
 
-// lineage is what the sid, which the client sends back when it reconnects, says of its earlier connections.
+// previousConnections is what the relay learns from the sid that a client sends back when it reconnects.
 // A sid restores nothing else: every connection and subscription is authorized afresh.
-type lineage struct {
+type previousConnections struct {
 	reconnected bool
 	// firstSeen is in Unix seconds.
 	firstSeen int64
@@ -162,8 +163,8 @@ type lineage struct {
 // sinceMargin covers the time that a ping takes to arrive, and a clock that is slightly fast.
 const sinceMargin = 2 * time.Second
 
-func newSID(query url.Values) (string, lineage) {
-	found := lineage{reconnected: query.Has("sid"), firstSeen: time.Now().Unix()}
+func newSID(query url.Values) (string, previousConnections) {
+	found := previousConnections{reconnected: query.Has("sid"), firstSeen: time.Now().Unix()}
 	_, inherited, _ := strings.Cut(query.Get("sid"), "-")
 	if seconds, err := strconv.ParseInt(inherited, 36, 64); err == nil && seconds > 0 {
 		found.firstSeen = min(found.firstSeen, seconds)
@@ -173,7 +174,7 @@ func newSID(query url.Values) (string, lineage) {
 
 // since turns the client's clock at its last ping into a start. On a stream where it has received
 // nothing, starting a little early cannot repeat a message, while starting late would lose one.
-func (l lineage) since(since time.Time) eventlog.Start {
+func (l previousConnections) since(since time.Time) eventlog.Start {
 	if l.reconnected && time.Until(since) > sinceMargin {
 		// Its clock is so fast that what it missed cannot be known.
 		return eventlog.Start{}

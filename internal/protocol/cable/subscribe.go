@@ -3,11 +3,13 @@ package cable
 import (
 	"encoding/json"
 	"slices"
+	"time"
 
 	strictjson "sigs.k8s.io/json"
 
 	"github.com/tidewire/tidewire/internal/app"
 	"github.com/tidewire/tidewire/internal/auth"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/hub"
 	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/socket"
@@ -15,25 +17,32 @@ import (
 
 const maxIdentifierBytes = 4096
 
-// subscription is one identifier on one connection. It belongs to the session's jobs.
+// subscription is one subscribe on one connection, from its command to its end.
 type subscription struct {
 	session    *session
 	identifier string
-	identity   identity
-	streams    []*stream
-	repeats    int
+	// repeats belongs to the reader.
+	repeats int
 
-	// ofApp is true for a channel that the app runs.
-	ofApp bool
-	state app.State
-	// member is who the app seated, and so the only one that the client may join as.
+	// The session's lock guards these. awaited is set until the client has surely been sent a confirmation.
+	state    state
+	awaited  bool
+	deadline *time.Timer
+	// confirmedAt is where the log stood at an early confirmation.
+	confirmedAt eventlog.Cursor
+
+	// The rest belong to the worker. ofApp is true for a channel that the app runs.
+	identity identity
+	streams  []*stream
+	ofApp    bool
+	appState app.State
+	// member is the presence id that the app gave, and so the only one that the client may join as.
 	member string
-
 	// allowed are the rooms that the settings open to a Turbo stream of the app's.
 	allowed                   auth.Rooms
 	whisperRoom, presenceRoom room
 	seat                      *hub.Seat
-	// heldBack is not nil while the room is being listed. It belongs to the turn.
+	// heldBack is not nil while the room is being listed. It is used only in turns.
 	heldBack []*socket.Frame
 }
 
@@ -53,19 +62,19 @@ func readIdentifier(identifier string) (wanted auth.Identifier, ok bool) {
 	return wanted, wanted.Channel != ""
 }
 
-func (c *session) subscribe(cmd *command) {
-	wanted, ok := readIdentifier(cmd.Identifier)
+func (s *subscription) subscribe(cmd *command) {
+	c, policy := s.session, s.session.server.Policy()
+	wanted, ok := readIdentifier(s.identifier)
 	if !ok {
-		c.waits.end(cmd.Identifier)
+		s.become(ended)
 		return
 	}
-	policy := c.server.Policy()
-	s := &subscription{session: c, identifier: cmd.Identifier, identity: identityOf(cmd.Identifier)}
+	s.identity = identityOf(s.identifier)
 	if len(s.identity) > maxIdentifierBytes {
 		s.reject(metrics.RefusedBadRequest)
 		return
 	}
-	if len(c.subscriptions) >= policy.Limits.Subscriptions {
+	if c.countOpen() >= policy.Limits.Subscriptions {
 		s.reject(metrics.RefusedSubscriptionLimit)
 		return
 	}
@@ -95,13 +104,14 @@ func (c *session) subscribe(cmd *command) {
 		return
 	}
 
-	c.keep(s)
 	c.server.Hub.Do(func(t *hub.Turn) {
-		after, confirmed := c.waits.claim(s.identifier, t.Cursor())
-		if !confirmed {
+		after := t.Cursor()
+		if s.become(opening) == confirmedEarly {
+			after = s.confirmedAt
+		} else {
 			t.Send(c.conn, s.identity.confirmation())
 		}
-		c.waits.end(s.identifier)
+		s.become(open)
 		s.openStreams(t, []string{grant.Stream}, after, c.readHistory(cmd.History))
 		s.enterRooms(t, policy.RoomsOf(grant.Stream))
 	})
@@ -114,41 +124,36 @@ func asText(value json.RawMessage) (text string) {
 	return text
 }
 
-// keep and forget take the lock, since the reader looks at the subscriptions too.
-func (c *session) keep(s *subscription) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.subscriptions == nil {
-		c.subscriptions = map[string]*subscription{}
+func (c *session) countOpen() (count int) {
+	for _, s := range c.held {
+		if s.is(open) {
+			count++
+		}
 	}
-	c.subscriptions[s.identifier] = s
+	return count
 }
 
-func (c *session) forget(s *subscription) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.subscriptions, s.identifier)
-}
-
+// reject ends the subscription first, since a subscribe that follows the rejection needs its own answer.
 func (s *subscription) reject(reason metrics.Counter) {
 	reason.Inc()
-	s.session.refusing(s.identifier)
+	s.become(ended)
 	s.session.conn.Send(s.identity.reply("reject_subscription"))
 }
 
-// repeat answers a subscribe to what is already confirmed. One may just have crossed the confirmation, and
-// AnyCable's client unsubscribes if confirmed twice. A second means that the stock client has another
-// local subscription, for which it would ask for ever.
-func (s *subscription) repeat() {
+// confirmAgain answers a subscribe to what is already open. The first may only have crossed the confirmation,
+// and AnyCable's client unsubscribes if it is confirmed twice. A second means that the stock client has
+// another local subscription, for which it would ask for ever.
+func (s *subscription) confirmAgain() {
 	if s.repeats++; s.repeats%2 == 0 && s.session.stock {
 		s.session.conn.Send(s.identity.confirmation())
 	}
 }
 
 func (s *subscription) unsubscribe() {
-	c := s.session
-	c.forget(s)
-	c.server.Hub.Do(func(t *hub.Turn) {
+	if s.is(abandoned) || s.become(ended) != open {
+		return
+	}
+	s.session.server.Hub.Do(func(t *hub.Turn) {
 		s.closeStreams(t, func(*stream) bool { return true })
 		s.enterRooms(t, auth.Rooms{})
 	})
@@ -159,11 +164,11 @@ func (s *subscription) unsubscribe() {
 }
 
 func (s *subscription) closeStreams(t *hub.Turn, closing func(*stream) bool) {
-	s.streams = slices.DeleteFunc(s.streams, func(open *stream) bool {
-		if !closing(open) {
+	s.streams = slices.DeleteFunc(s.streams, func(each *stream) bool {
+		if !closing(each) {
 			return false
 		}
-		t.Unsubscribe(open.subscription)
+		t.Unsubscribe(each.subscription)
 		return true
 	})
 }

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// slotTimeout bounds a command's wait for a busy app, and goodbyeTimeout the tries to say that a connection has gone.
-	slotTimeout, goodbyeTimeout = 30 * time.Second, time.Minute
+	// slotTimeout bounds a command's wait for a busy app, and disconnectTimeout the tries to say that a connection has gone.
+	slotTimeout, disconnectTimeout = 30 * time.Second, time.Minute
 	// streamsPerSubscription, times limits.subscriptions, bounds the streams that the app opens for one connection.
 	streamsPerSubscription = 4
 )
@@ -26,10 +26,12 @@ func (s *subscription) callApp(ctx context.Context, command, data string) (*app.
 	c := s.session
 	ctx, cancel := context.WithTimeout(ctx, slotTimeout)
 	defer cancel()
-	answer, err := c.app.Command(ctx, command, s.identifier, data, &s.state)
+	answer, err := c.app.Command(ctx, command, s.identifier, data, &s.appState)
 	switch {
 	case err == nil || errors.Is(err, app.ErrUnknownChannel):
-		c.waits.hear()
+		c.mu.Lock()
+		c.appAnsweredAt = time.Now()
+		c.mu.Unlock()
 	case errors.Is(err, app.ErrUnanswered) || err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
 		// The next command would overtake this one.
 		c.conn.Close(hub.Unavailable)
@@ -39,11 +41,10 @@ func (s *subscription) callApp(ctx context.Context, command, data string) (*app.
 
 func (s *subscription) subscribeInApp(cmd *command, wanted auth.Identifier) {
 	c := s.session
-	if earlier := c.owed[s.identifier]; earlier != nil {
-		if earlier.unsubscribeInApp(); c.owed[s.identifier] != nil {
-			s.subscribeFailed(nil)
-			return
-		}
+	// The app must hear of the end of an abandoned subscription before it hears of the next.
+	if i := slices.IndexFunc(c.held, func(other *subscription) bool { return other.identifier == s.identifier }); i >= 0 && !c.held[i].unsubscribeInApp() {
+		s.subscribeFailed(nil)
+		return
 	}
 	// Streams start before the call, so that what the app broadcasts while subscribing arrives.
 	before := c.server.Hub.Cursor()
@@ -52,26 +53,32 @@ func (s *subscription) subscribeInApp(cmd *command, wanted auth.Identifier) {
 		s.subscribeFailed(err)
 		return
 	}
+	c.server.exceptions.forget(c.app.Identifiers, s.identifier)
+	s.answerSubscribe(cmd, wanted, answer, before)
+}
 
-	c.server.exceptions.mended(c.app.Identifiers, s.identifier)
-	after, confirmed := c.waits.claim(s.identifier, before)
+// answerSubscribe acts on the app's decision. The streams start after the given cursor, or an early confirmation.
+func (s *subscription) answerSubscribe(cmd *command, wanted auth.Identifier, answer *app.Answer, after eventlog.Cursor) {
+	c, confirmed := s.session, s.become(opening) == confirmedEarly
+	if confirmed && s.confirmedAt.Position < after.Position {
+		after = s.confirmedAt
+	}
 	if confirmed || answer.Refused() {
 		answer.Transmissions = slices.DeleteFunc(answer.Transmissions, func(frame string) bool {
 			return frameType(frame) == "confirm_subscription"
 		})
 	}
 	if answer.Refused() {
-		c.refusing(s.identifier)
-		c.relay(answer)
+		s.become(ended)
+		c.forward(answer)
 		return
 	}
 	c.knownToApp = true
 	if wanted.Channel == auth.TurboChannel && len(answer.Streams) == 1 {
 		s.allowed = c.server.Policy().RoomsOf(answer.Streams[0])
 	}
-	c.keep(s)
 	s.changeStreams(answer, after, c.readHistory(cmd.History))
-	c.waits.end(s.identifier)
+	s.become(open)
 	s.changePresence(answer)
 	s.joinAs(cmd.Presence)
 }
@@ -79,14 +86,14 @@ func (s *subscription) subscribeInApp(cmd *command, wanted auth.Identifier) {
 // subscribeFailed sends nothing, since a failure is no rejection: the client asks again, or is made to.
 func (s *subscription) subscribeFailed(err error) {
 	c := s.session
-	if errors.Is(err, app.ErrUnanswered) {
-		c.owe(s)
-	}
-	// Reconnecting will not mend these, and would disturb the client's other subscriptions.
-	if errors.Is(err, app.ErrUnknownChannel) ||
-		errors.Is(err, app.ErrRaised) && !c.stock && c.server.exceptions.isBroken(c.app.Identifiers, s.identifier, time.Now()) {
-		c.waits.end(s.identifier)
-	} else if _, confirmed := c.waits.mark(s.identifier, failed); confirmed {
+	switch {
+	case errors.Is(err, app.ErrUnanswered):
+		s.become(abandoned)
+	// The stock client asks again by itself. For the others, reconnecting will not mend these errors.
+	case c.stock, errors.Is(err, app.ErrUnknownChannel),
+		errors.Is(err, app.ErrRaised) && c.server.exceptions.persists(c.app.Identifiers, s.identifier, time.Now()):
+		s.become(ended)
+	case s.become(failed) == confirmedEarly:
 		c.conn.Close(hub.Unavailable)
 	}
 }
@@ -103,7 +110,7 @@ func (s *subscription) perform(cmd *command) {
 	if c.server.Hub.Problem() == nil {
 		_ = c.server.Hub.Sync(ctx, cmd.received)
 	}
-	if !c.isHeard() {
+	if !c.runsCommands() {
 		return
 	}
 	before := c.server.Hub.Cursor()
@@ -113,37 +120,26 @@ func (s *subscription) perform(cmd *command) {
 	}
 }
 
-func (s *subscription) unsubscribeInApp() {
-	c := s.session
-	delete(c.owed, s.identifier)
-	if answer, err := s.callApp(context.Background(), "unsubscribe", ""); err == nil {
-		c.relay(answer)
-	} else if app.NotRun(err) {
-		c.owe(s)
+func (s *subscription) unsubscribeInApp() (told bool) {
+	answer, err := s.callApp(context.Background(), "unsubscribe", "")
+	if app.NotRun(err) {
+		s.become(abandoned)
+		return false
 	}
-}
-
-func (c *session) owe(s *subscription) {
-	if c.owed == nil {
-		c.owed = map[string]*subscription{}
+	if s.become(ended); err == nil {
+		s.session.forward(answer)
 	}
-	c.owed[s.identifier] = s
+	return true
 }
 
 // disconnectInApp tells the app that the connection has gone, and outlasts a short outage to do so.
 func (c *session) disconnectInApp() {
-	if !c.knownToApp && len(c.owed) == 0 {
+	if !c.knownToApp && c.countOpen() == len(c.held) {
 		return
 	}
-	open := map[string]app.State{}
-	for identifier, s := range c.subscriptions {
-		if s.ofApp {
-			open[identifier] = s.state
-		}
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), goodbyeTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), disconnectTimeout)
 	defer cancel()
-	insist := func(call func() error) {
+	retry := func(call func() error) {
 		_ = app.Retry(ctx, 0, func() error {
 			if err := call(); app.NotRun(err) {
 				return err
@@ -151,18 +147,23 @@ func (c *session) disconnectInApp() {
 			return nil
 		})
 	}
-	// These go one by one: a channel that the app does not have would make it skip the whole disconnect.
-	for identifier, s := range c.owed {
-		insist(func() error {
-			_, err := c.app.Command(ctx, "unsubscribe", identifier, "", &s.state)
-			return err
-		})
+	channels := map[string]app.State{}
+	for _, s := range c.held {
+		if s.is(abandoned) {
+			// These go one by one: a channel that the app does not have would make it skip the whole disconnect.
+			retry(func() error {
+				_, err := c.app.Command(ctx, "unsubscribe", s.identifier, "", &s.appState)
+				return err
+			})
+		} else if s.ofApp {
+			channels[s.identifier] = s.appState
+		}
 	}
-	insist(func() error { return c.app.Disconnect(ctx, open) })
+	retry(func() error { return c.app.Disconnect(ctx, channels) })
 }
 
-// relay passes on the frames of the app's answer, and its wish to hang up.
-func (c *session) relay(answer *app.Answer) {
+// forward passes on the frames of the app's answer, and its wish to hang up.
+func (c *session) forward(answer *app.Answer) {
 	c.transmit(answer.Transmissions)
 	if answer.Disconnect {
 		c.conn.Close(remote)
@@ -177,21 +178,21 @@ func (s *subscription) changeStreams(answer *app.Answer, after eventlog.Cursor, 
 		return (answer.StopStreams || slices.Contains(answer.StoppedStreams, name)) && !slices.Contains(answer.Streams, name)
 	}
 	// The gem names the presence stream even once that has stopped.
-	if stops(s.state.PresenceStream()) {
-		s.state.ForgetPresenceStream()
+	if stops(s.appState.PresenceStream()) {
+		s.appState.ForgetPresenceStream()
 	}
-	rooms := auth.Rooms{Whisper: cmp.Or(s.state.WhisperStream(), s.allowed.Whisper), Presence: cmp.Or(s.state.PresenceStream(), s.allowed.Presence)}
+	rooms := auth.Rooms{Whisper: cmp.Or(s.appState.WhisperStream(), s.allowed.Whisper), Presence: cmp.Or(s.appState.PresenceStream(), s.allowed.Presence)}
 	if rooms.Presence != s.presenceRoom.stream {
 		s.leave()
 	}
 	c.server.Hub.Do(func(t *hub.Turn) {
-		s.closeStreams(t, func(open *stream) bool { return stops(open.name) })
+		s.closeStreams(t, func(each *stream) bool { return stops(each.name) })
 		s.enterRooms(t, rooms)
 	})
-	c.relay(answer)
+	c.forward(answer)
 
 	streams := len(answer.Streams)
-	for _, other := range c.subscriptions {
+	for _, other := range c.held {
 		streams += len(other.streams)
 	}
 	if streams > streamsPerSubscription*c.server.Policy().Limits.Subscriptions {

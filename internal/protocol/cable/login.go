@@ -9,8 +9,8 @@ import (
 	"github.com/tidewire/tidewire/internal/socket"
 )
 
-// greet finds out who has connected, from a token or else from the app, and welcomes or refuses them.
-func (c *session) greet(policy *auth.Policy, sid, token string, opened eventlog.Cursor) {
+// logIn finds out who has connected, from a token or else from the app, and welcomes or refuses them.
+func (c *session) logIn(policy *auth.Policy, sid, token string, opened eventlog.Cursor) {
 	login, identifiers, refusal := policy.DecideLogin(token)
 	var early []string
 	switch c.login = login; {

@@ -19,25 +19,25 @@ var _ = Describe("A subscribe that keeps raising", func() {
 
 	It("is worth reconnecting for during a minute, and again much later", func() {
 		var r exceptions
-		Expect(r.isBroken("ann", "room", start)).To(BeFalse())
-		Expect(r.isBroken("ann", "room", start.Add(45*time.Second))).To(BeFalse())
-		Expect(r.isBroken("ann", "room", start.Add(61*time.Second))).To(BeTrue())
-		Expect(r.isBroken("bo", "room", start.Add(61*time.Second))).To(BeFalse())
-		Expect(r.isBroken("ann", "hall", start.Add(61*time.Second))).To(BeFalse())
-		Expect(r.isBroken("ann", "room", start.Add(time.Hour))).To(BeFalse())
+		Expect(r.persists("ann", "room", start)).To(BeFalse())
+		Expect(r.persists("ann", "room", start.Add(45*time.Second))).To(BeFalse())
+		Expect(r.persists("ann", "room", start.Add(61*time.Second))).To(BeTrue())
+		Expect(r.persists("bo", "room", start.Add(61*time.Second))).To(BeFalse())
+		Expect(r.persists("ann", "hall", start.Add(61*time.Second))).To(BeFalse())
+		Expect(r.persists("ann", "room", start.Add(time.Hour))).To(BeFalse())
 	})
 
 	It("starts afresh once the app has answered it", func() {
 		var r exceptions
-		r.isBroken("ann", "room", start)
-		r.mended("ann", "room")
-		Expect(r.isBroken("ann", "room", start.Add(2*time.Minute))).To(BeFalse())
+		r.persists("ann", "room", start)
+		r.forget("ann", "room")
+		Expect(r.persists("ann", "room", start.Add(2*time.Minute))).To(BeFalse())
 	})
 
 	It("takes bounded memory", func() {
 		var r exceptions
 		for room := range 2 * mostExceptions {
-			r.isBroken("ann", fmt.Sprint(room), start)
+			r.persists("ann", fmt.Sprint(room), start)
 		}
 		Expect(len(r.since)).To(BeNumerically("<=", mostExceptions))
 	})

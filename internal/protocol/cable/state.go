@@ -1,0 +1,127 @@
+package cable
+
+import (
+	"slices"
+	"time"
+
+	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/socket"
+)
+
+// state is how far one subscribe has come, whether the relay or the app decides it. The reader, the worker
+// and the deadline all change it, under the session's lock.
+//
+//	From                              Event                                      To
+//	(none)                            the client subscribes                      queued
+//	queued                            the deadline passes while the app is busy  confirmedEarly
+//	queued, retrying                  the call to the app fails                  failed
+//	failed                            the client repeats the subscribe           retrying
+//	queued, retrying, confirmedEarly  it is allowed                              opening, then open
+//	queued, retrying, confirmedEarly  it is refused, or can never be answered    ended
+//	queued, retrying, confirmedEarly  the app may have run it, but did not say   abandoned
+//	open, failed                      the client unsubscribes                    ended
+//	open                              the unsubscribe does not reach the app     abandoned
+//	abandoned                         a later unsubscribe reaches the app        ended
+//
+// In any other state before opening, the deadline closes the connection, so that the client asks again.
+type state uint8
+
+const (
+	queued state = iota
+	confirmedEarly
+	failed
+	retrying
+	opening
+	open
+	abandoned
+	ended
+)
+
+// answerWithin is the deadline. AnyCable's client repeats a subscribe once, and gives it up for good after
+// ten seconds. The stock client repeats it until it is answered, and so needs no deadline.
+const answerWithin = 9 * time.Second
+
+// track returns the subscription that a command is about, if there is one, and its state before the command.
+// The reader calls it, so that a repeated subscribe is recognised while the first one still waits.
+func (c *session) track(cmd *command) (s *subscription, was state) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s, was = c.requested[cmd.Identifier], ended; s != nil {
+		was = s.state
+	}
+	switch {
+	case cmd.Command == "unsubscribe":
+		delete(c.requested, cmd.Identifier)
+	case cmd.Command != "subscribe":
+	case was == failed:
+		s.state = retrying
+	case s == nil:
+		s = &subscription{session: c, identifier: cmd.Identifier}
+		c.requested[s.identifier] = s
+		c.usesSince = c.usesSince || c.extended && len(cmd.History) > 0
+		if !c.stock && len(s.identifier) <= maxIdentifierBytes {
+			s.deadline, s.awaited = time.AfterFunc(answerWithin, s.deadlinePassed), true
+		}
+	}
+	return s, was
+}
+
+func (s *subscription) is(wanted state) bool {
+	s.session.mu.Lock()
+	defer s.session.mu.Unlock()
+	return s.state == wanted
+}
+
+// become is how the worker changes the state. It returns the state before.
+func (s *subscription) become(next state) (was state) {
+	c := s.session
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	was, s.state = s.state, next
+	if next >= open && s.deadline != nil {
+		s.deadline.Stop()
+		s.deadline = nil
+	}
+	// A closed connection may have dropped the confirmation, so LastFrames must send it.
+	if next == open && c.conn.ClosedFor() == nil {
+		s.awaited = false
+	}
+	if next == ended && c.requested[s.identifier] == s {
+		delete(c.requested, s.identifier)
+	}
+	if c.held = slices.DeleteFunc(c.held, func(other *subscription) bool { return other == s }); next == open || next == abandoned {
+		c.held = append(c.held, s)
+	}
+	return was
+}
+
+// deadlinePassed makes the client reconnect and ask again. But if the app is only working through the
+// connection's earlier commands, the client would get no further next time. Such a subscribe is confirmed
+// now, and its streams start from here if the app then agrees.
+func (s *subscription) deadlinePassed() {
+	c := s.session
+	c.server.Hub.Do(func(t *hub.Turn) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		switch {
+		case s.state == queued && time.Since(c.appAnsweredAt) < answerWithin && c.server.Hub.Problem() == nil:
+			t.Send(c.conn, identityOf(s.identifier).confirmation())
+			s.state, s.confirmedAt, s.awaited = confirmedEarly, t.Cursor(), c.conn.ClosedFor() != nil
+		case s.state < opening:
+			c.conn.Close(hub.Unavailable)
+		}
+	})
+}
+
+// confirmAwaited confirms the subscribes that a closing connection has not answered, which grants nothing.
+// In the extended protocol, AnyCable's client would otherwise never ask for those subscriptions again.
+func (c *session) confirmAwaited() (confirmations []*socket.Frame) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for identifier, s := range c.requested {
+		if c.extended && s.awaited {
+			confirmations = append(confirmations, identityOf(identifier).confirmation())
+		}
+	}
+	return confirmations
+}
