@@ -1,5 +1,8 @@
 // Package hub follows the log and hands its messages to connections. Subscribing, replay, backlog
 // and drain are written here once; a protocol only says what its frames look like.
+//
+// Locks are taken in this order: a replay's channel locks, Hub.mu, a protocol's own, an outbox's, the budget's.
+// docs/architecture.md says which goroutines there are.
 package hub
 
 import (
@@ -18,7 +21,8 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 )
 
-// Hub is one relay's connections and its place in the log.
+// Hub is one relay's connections and its place in the log. The fields from mu on, and all channels,
+// subscriptions and listeners, belong to the turn: only a holder of mu may use them.
 type Hub struct {
 	settings func() *config.Settings
 	budget   *socket.Budget
@@ -31,6 +35,7 @@ type Hub struct {
 
 	mu sync.Mutex
 	// own is the last entry followed, and anchor the last one whose cursor clients may keep.
+	// Only the poller changes them.
 	own, anchor   eventlog.Cursor
 	conns         set[*Conn]
 	channels      map[int64][]*channel

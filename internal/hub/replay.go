@@ -90,40 +90,41 @@ func (r *replay) sendHistory(ctx context.Context) (outcome metrics.Counter, err 
 }
 
 // findStart returns where the client asked to start or, if that is beyond its reach, where its reach ends.
-func (r *replay) findStart(ctx context.Context) (start eventlog.Cursor, outcome metrics.Counter, err error) {
-	// Rounding lets a crowd share the look-up.
-	earliest := time.Now().Add(-r.History.Reach).Round(100 * time.Millisecond)
-	start, err = r.hub.history.locate(ctx, r.History.Start)
-	if r.History.Reach == auth.Unlimited || r.History.Reach > 0 && r.History.Since.After(earliest) || err != nil && r.History.Since.IsZero() {
-		return start, metrics.Resumed, err
-	}
-	limit := r.After
-	if r.History.Reach > 0 {
-		found, lookUp := r.hub.history.locate(ctx, eventlog.Start{Since: earliest})
-		if errors.Is(lookUp, eventlog.ErrNotInLog) {
-			// The log holds nothing that old.
-			return start, metrics.Resumed, err
-		} else if lookUp != nil {
-			return start, nil, lookUp
-		} else if found.Position < limit.Position {
-			limit = found
-		}
-	}
-	if err != nil {
+func (r *replay) findStart(ctx context.Context) (_ eventlog.Cursor, outcome metrics.Counter, _ error) {
+	asked, err := r.hub.history.locate(ctx, r.History.Start)
+	limit, limited := r.endOfReach(ctx)
+	switch {
+	case limited && err != nil && !r.History.Since.IsZero():
 		return limit, metrics.ResumeNotInLog, nil
-	}
-	if start.Position >= limit.Position {
-		return start, metrics.Resumed, nil
+	case !limited || err != nil || asked.Position >= limit.Position:
+		return asked, metrics.Resumed, cmp.Or(err, ctx.Err())
 	}
 	var skipped eventlog.Size
 	err = r.hub.history.read(ctx, func(ctx context.Context) (err error) {
-		skipped, err = r.hub.history.store.Measure(ctx, r.hub.Cursor(), eventlog.Span{ChannelHash: r.hash, After: start.Position, Upto: limit.Position}, 1)
+		skipped, err = r.hub.history.store.Measure(ctx, r.hub.Cursor(), eventlog.Span{ChannelHash: r.hash, After: asked.Position, Upto: limit.Position}, 1)
 		return err
 	})
 	if skipped.Messages > 0 {
 		return limit, metrics.ResumeWithheld, err
 	}
 	return limit, metrics.Resumed, err
+}
+
+// endOfReach returns the last entry that is too old for the client, if there may be one after its start.
+func (r *replay) endOfReach(ctx context.Context) (_ eventlog.Cursor, limited bool) {
+	if r.History.Reach == 0 {
+		return r.After, true
+	}
+	// Rounding lets a crowd share the look-up.
+	earliest := time.Now().Add(-r.History.Reach).Round(100 * time.Millisecond)
+	if r.History.Reach == auth.Unlimited || r.History.Since.After(earliest) {
+		return eventlog.Cursor{}, false
+	}
+	last, err := r.hub.history.locate(ctx, eventlog.Start{Since: earliest})
+	if err != nil || last.Position > r.After.Position {
+		last = r.After
+	}
+	return last, !errors.Is(err, eventlog.ErrNotInLog)
 }
 
 // inTurn runs work unless the subscription has ended.
