@@ -3,6 +3,7 @@ package eventlog
 import (
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Cursor names an entry. It is valid only while the entry at Position still has that Epoch.
@@ -31,3 +32,18 @@ func ParseCursor(text string) (Cursor, bool) {
 	cursor.Position, _ = strconv.ParseInt(position, 10, 64)
 	return cursor, cursor.Position >= 0 && cursor.String() == text
 }
+
+// Start is where a replay should begin: after Cursor or, if Since is set, at that time.
+type Start struct {
+	Cursor Cursor
+	Since  time.Time
+}
+
+// Span is a channel's messages after one position, up to and including another.
+type Span struct {
+	ChannelHash int64
+	After, Upto int64
+}
+
+// Size is an amount of history.
+type Size struct{ Messages, Bytes int }

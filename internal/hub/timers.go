@@ -2,8 +2,10 @@ package hub
 
 import (
 	"context"
+	"math"
 	"runtime"
 	"runtime/metrics"
+	"slices"
 	"time"
 )
 
@@ -59,4 +61,43 @@ func sleep(ctx context.Context, duration time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
+}
+
+const drainStep = 20 * time.Millisecond
+
+// Drain turns the hub unready and closes its connections evenly over window, delivering to the others
+// meanwhile. It returns when none is left, or ctx ends.
+func (h *Hub) Drain(ctx context.Context, window time.Duration) {
+	// New clients are still served for a while, since a load balancer learns of a drain late.
+	start := time.Now()
+	h.closedAt.Store(new(start.Add(min(window/4, 5*time.Second))))
+	var queue []*Conn
+	for closed := 0; ; {
+		open, released := h.openConns()
+		if released {
+			return
+		}
+		progress := min(1, float64(time.Since(start)+1)/float64(window+1))
+		for due := int(math.Round(progress * float64(closed+len(open)))); closed < due && len(open)+len(queue) > 0; queue = queue[1:] {
+			// Oldest first: a client that is cut off while it is still subscribing may never ask again.
+			if len(queue) == 0 {
+				queue, open = open, nil
+				slices.SortFunc(queue, func(a, b *Conn) int { return a.opened.Compare(b.opened) })
+			}
+			if queue[0].ClosedFor() == nil {
+				queue[0].Close(Restarting)
+				closed++
+			}
+		}
+		if !sleep(ctx, drainStep) {
+			return
+		}
+	}
+}
+
+// openConns returns those that have not been closed, and whether even the closed ones are all gone.
+func (h *Hub) openConns() (open []*Conn, released bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(h.conns), func(conn *Conn) bool { return conn.ClosedFor() != nil }), len(h.conns) == 0
 }
