@@ -1,7 +1,7 @@
 // Package hub follows the log and hands its messages to connections. Subscribing, replay, backlog
 // and drain are written here once; a protocol only says what its frames look like.
 //
-// Locks are taken in this order: a replay's channel locks, Hub.mu, a protocol's own, an outbox's, the budget's.
+// Locks are taken in this order: a replay's channel locks, Hub.mu, a protocol's own, an outbox's.
 // docs/architecture.md says which goroutines there are.
 package hub
 
@@ -135,7 +135,8 @@ func (h *Hub) Sealer() *auth.Sealer { return h.sealer.Load() }
 func (h *Hub) Report() status.Report {
 	report := status.Report{Problem: h.Problem(), LagSeconds: h.Lag().Seconds(), BacklogBytes: h.budget.Bytes()}
 	report.Draining = h.closedAt.Load() != nil
-	report.Ready = h.ready()
+	// An outage does not end readiness, since no other relay would do better.
+	report.Ready = !h.poller.last.Load().advanced.IsZero() && !report.Draining
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	report.Position = h.own.Position

@@ -127,11 +127,6 @@ func (h *Hub) Sync(ctx context.Context, moment time.Time) error {
 	}
 }
 
-// ready is true from the first good poll until the drain. An outage does not end it: no other relay would do better.
-func (h *Hub) ready() bool {
-	return !h.poller.last.Load().advanced.IsZero() && h.closedAt.Load() == nil
-}
-
 // Lag is the time since the hub last had everything that was committed.
 func (h *Hub) Lag() time.Duration { return time.Since(h.poller.last.Load().began) }
 

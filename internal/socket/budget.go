@@ -3,7 +3,6 @@ package socket
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,14 +25,13 @@ type Budget struct {
 	settings                 func() *config.Settings
 	bytes                    atomic.Int64
 	shortOfMemory, enforcing atomic.Bool
-
-	mu      sync.Mutex
-	blocked map[*Outbox]struct{}
+	// blocked holds each outbox that has a backlog.
+	blocked sync.Map
 }
 
 // NewBudget follows the limits in force.
 func NewBudget(settings func() *config.Settings) *Budget {
-	return &Budget{settings: settings, blocked: map[*Outbox]struct{}{}}
+	return &Budget{settings: settings}
 }
 
 // Bytes is the memory that backlogs hold.
@@ -92,10 +90,8 @@ type slowReader struct {
 
 // slowestFirst puts those who have stopped reading before one who is busy with a large message.
 func (b *Budget) slowestFirst() (readers []slowReader) {
-	b.mu.Lock()
-	blocked := slices.Collect(maps.Keys(b.blocked))
-	b.mu.Unlock()
-	for _, outbox := range blocked {
+	for blocked := range b.blocked.Range {
+		outbox := blocked.(*Outbox)
 		outbox.mu.Lock()
 		if waiting := outbox.backlog; waiting != nil {
 			readers = append(readers, slowReader{outbox, waiting.bytes, time.Since(waiting.progressed).Truncate(patience)})
@@ -116,16 +112,6 @@ func (b *Budget) total() int64 {
 		return total / 4
 	}
 	return total
-}
-
-func (b *Budget) track(outbox *Outbox, blocked bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if blocked {
-		b.blocked[outbox] = struct{}{}
-	} else {
-		delete(b.blocked, outbox)
-	}
 }
 
 // charge and refund return the frame's size.

@@ -192,7 +192,7 @@ func (o *Outbox) startBacklog() {
 	for _, frame := range o.queue {
 		o.backlog.bytes += o.budget.charge(frame)
 	}
-	o.budget.track(o, true)
+	o.budget.blocked.Store(o, nil)
 	go o.writeBacklog()
 }
 
@@ -212,7 +212,7 @@ func (o *Outbox) writeBacklog() {
 	o.queue = nil
 	close(o.backlog.gone)
 	o.backlog = nil
-	o.budget.track(o, false)
+	o.budget.blocked.Delete(o)
 	o.finish()
 }
 
