@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"sync"
 	"time"
@@ -28,8 +29,8 @@ const (
 	maxAnswerBytes              = 4 << 20
 )
 
-// ErrUnanswered marks a call that the app may still be working on.
-var ErrUnanswered = errors.New("the app did not answer in time")
+// ErrUnanswered marks a call that was sent and got no whole answer, so that the app may still be working on it.
+var ErrUnanswered = errors.New("the app did not answer")
 
 // Client calls the app.
 type Client struct {
@@ -87,9 +88,6 @@ func (c *Client) Post(ctx context.Context, call Call) error {
 	defer cancel()
 	err := c.send(ctx, call)
 	if err != nil {
-		if ctx.Err() != nil {
-			err = ErrUnanswered
-		}
 		outcome = call.Kind.Failed
 		c.warnings.Do(func() { slog.Warn("a call to the app failed", "call", call.Kind.Name, "error", err) })
 	}
@@ -122,6 +120,12 @@ func (c *Client) send(ctx context.Context, call Call) error {
 	if err != nil {
 		return err
 	}
+	// The transport tries a new connection if it could write nothing to an old one.
+	connected := false
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { connected = false },
+		GotConn: func(httptrace.GotConnInfo) { connected = true },
+	})
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, call.URL, bytes.NewReader(body))
 	if err != nil {
 		return err
@@ -132,14 +136,23 @@ func (c *Client) send(ctx context.Context, call Call) error {
 	response, err := c.http.Do(request)
 	// The URL may hold a secret, and the error is logged.
 	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return failure.Err
+		err = failure.Err
 	}
-	if err != nil {
+	if err != nil && connected {
+		return fmt.Errorf("%w: %w", ErrUnanswered, err)
+	} else if err != nil {
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
 	if body, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxAnswerBytes)); err != nil {
-		return fmt.Errorf("reading the answer, of at most %d bytes: %w", maxAnswerBytes, err)
+		return readError(err)
 	}
 	return call.Read(response.StatusCode, body)
+}
+
+func readError(err error) error {
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return fmt.Errorf("%w: its answer is larger than %d bytes", ErrRaised, maxAnswerBytes)
+	}
+	return fmt.Errorf("%w in full: %w", ErrUnanswered, err)
 }

@@ -26,8 +26,8 @@ const (
 var connectCall, commandCall, disconnectCall = metrics.NewAppCall("connect"), metrics.NewAppCall("command"), metrics.NewAppCall("disconnect")
 
 var (
-	// ErrRaised is an exception in the app's code.
-	ErrRaised = errors.New("the app raised")
+	// ErrRaised marks a call that the app has run, at least in part, and that ended in an error.
+	ErrRaised = errors.New("the app failed")
 	// ErrUnknownChannel is the exception for a channel that the app does not have.
 	ErrUnknownChannel = fmt.Errorf("%w: no such channel", ErrRaised)
 
@@ -182,6 +182,22 @@ func (s *RPCSession) header(key config.Key) http.Header {
 	return header
 }
 
+// statusError says whether the app's code may have run. The gem answers 200 to an ordinary exception. It lets
+// Rails answer 500 to one that is no StandardError, such as a request timeout, and it gives 422 for an
+// ArgumentError before or after the app's code.
+func statusError(status int) error {
+	err := fmt.Errorf("HTTP %d from rails.rpcURL", status)
+	switch {
+	case status == http.StatusInternalServerError || status == http.StatusUnprocessableEntity:
+		return fmt.Errorf("%w: %w", ErrRaised, err)
+	case status > http.StatusServiceUnavailable:
+		// A proxy has stopped waiting, as with 504 and Cloudflare's 524.
+		return fmt.Errorf("%w: %w", ErrUnanswered, err)
+	}
+	// That leaves refusals, and the 502 or 503 of a proxy that found no process alive to finish the call.
+	return err
+}
+
 func (a *Answer) read(status int, body []byte) error {
 	switch status {
 	case http.StatusOK:
@@ -192,7 +208,7 @@ func (a *Answer) read(status int, body []byte) error {
 	case http.StatusNotFound:
 		return errors.New("HTTP 404: rails.rpcURL must be where the app mounts AnyCable's http_rpc")
 	default:
-		return fmt.Errorf("HTTP %d from rails.rpcURL", status)
+		return statusError(status)
 	}
 	if err := json.Unmarshal(body, a); err != nil {
 		return fmt.Errorf("the answer is not AnyCable's JSON: %w", err)
