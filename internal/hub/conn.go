@@ -115,6 +115,12 @@ func (c *Conn) Hold(frame *socket.Frame) { c.out.Stage(frame) }
 // Flush ends a Hold.
 func (c *Conn) Flush() { c.out.Flush() }
 
+// Backlogged reports whether frames are waiting for the client to read.
+func (c *Conn) Backlogged() bool { return c.out.Backlogged() }
+
+// AwaitDrained returns once none are, or the connection is closed.
+func (c *Conn) AwaitDrained() { _ = c.out.Drained(c.ctx) }
+
 // Close sends what is queued and then the client's last frames, and hangs up. The first reason counts.
 // It may be called in a turn or under any lock, since the protocol is called back on another goroutine.
 func (c *Conn) Close(reason *Reason) {

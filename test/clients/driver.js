@@ -12,6 +12,7 @@ import { openTransmit } from './transmit.js'
  * @property {string} [postURL]
  * @property {string} [uid]
  * @property {number} [retryMs]
+ * @property {number} [clockAhead]
  * @property {object} [cable]
  *
  * @typedef {(name: string, data?: unknown) => void} Report
@@ -35,8 +36,11 @@ const objects = new Map()
 /** @type {(handle: number) => Report} */
 const reporter = (handle) => (name, data) => emit({ handle, name, data })
 
+const trueNow = Date.now
+
 serve({
   open({ handle, options }) {
+    if (options.clockAhead) Date.now = () => trueNow() + options.clockAhead * 1000
     objects.set(handle, openers[options.kind](options, reporter(handle)))
   },
   subscribe({ handle, client, channel }) {

@@ -4,11 +4,18 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/metrics"
 )
 
-// commandGrace is how long a connection's waiting commands go on running after it has ended.
-const commandGrace = 5 * time.Second
+const (
+	// commandGrace is how long a connection's waiting commands go on running after it has ended.
+	commandGrace       = 5 * time.Second
+	maxIdentifierBytes = 4096
+	// unreadReplyBytes is how much of its identifiers a client is sent back before it must have read them.
+	unreadReplyBytes = 64 << 10
+)
 
 // command is a frame from the client. The optional parts are parsed where they are used,
 // so that a bad one does not cost the rest.
@@ -20,6 +27,8 @@ type command struct {
 	Presence   json.RawMessage `json:"presence"`
 
 	received time.Time
+	// identity is set for a subscribe.
+	identity identity
 }
 
 func readCommand(message []byte, received time.Time) (cmd *command, ok bool) {
@@ -34,10 +43,18 @@ func (c *session) parse(message []byte, received time.Time) (run func(), repeat 
 	if !ok {
 		return nil, false
 	}
+	if cmd.Command == "subscribe" {
+		// Even a rejection would have to repeat the identifier, so one that is too long gets no answer.
+		if cmd.identity = identityOf(cmd.Identifier[:min(len(cmd.Identifier), maxIdentifierBytes)]); len(cmd.identity) > maxIdentifierBytes {
+			metrics.RefusedBadRequest.Inc()
+			(&auth.Refusal{Cause: "a subscribe's identifier is longer than 4,096 bytes"}).Log()
+			return nil, false
+		}
+	}
 	s, was := c.track(cmd)
 	switch {
 	case cmd.Command == "ping":
-		c.conn.Send(pong)
+		c.answerPing(pong)
 	case cmd.Command != "subscribe" || was == ended || was == failed:
 		return func() { c.run(s, cmd) }, false
 	case was == open:
@@ -58,7 +75,20 @@ func (c *session) runsCommands() bool {
 	return c.welcomed.Load() && (reason == nil || reason == hub.Gone || reason == hub.Restarting) && (c.endedAt.IsZero() || time.Since(c.endedAt) < commandGrace)
 }
 
+// paceReplies comes before a command whose reply repeats an identifier. A client that does not read is thus
+// left with waiting commands, which count against it alone, and not with replies in the shared backlog.
+func (c *session) paceReplies(s *subscription) {
+	const envelopeBytes = 64
+	if c.replied += len(s.identity) + envelopeBytes; c.replied > unreadReplyBytes {
+		c.conn.AwaitDrained()
+		c.replied = 0
+	}
+}
+
 func (c *session) run(s *subscription, cmd *command) {
+	if s != nil && cmd.Command != "message" && cmd.Command != "whisper" && cmd.Command != "unsubscribe" {
+		c.paceReplies(s)
+	}
 	switch {
 	case s == nil || !c.runsCommands():
 	case cmd.Command == "subscribe" && c.conn.ClosedFor() == nil:

@@ -2,6 +2,7 @@ package cable
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"strconv"
 	"time"
@@ -122,6 +123,10 @@ func (c *session) LastFrames(reason *hub.Reason) (frames []*socket.Frame) {
 		reason, reconnect = remote, false
 	case unauthorized, tokenExpired:
 		reconnect = false
+	}
+	// A disconnect frame would make AnyCable's client forget its sid. It reconnects without one too.
+	if reconnect && c.extended && c.needsSID() {
+		return append(frames, socket.CloseFrame("", code, cmp.Or(explanation, reason.Name)))
 	}
 	frame := `{"type":"disconnect","reason":"` + reason.Name + `","reconnect":` + strconv.FormatBool(reconnect) + `}`
 	return append(frames, socket.CloseFrame(frame, code, explanation))

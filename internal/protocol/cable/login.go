@@ -46,11 +46,7 @@ func (c *session) logIn(policy *auth.Policy, sid, token string, opened eventlog.
 		})
 	}
 	c.transmit(early)
-	if c.extended {
-		c.conn.Send(text(`{"type":"welcome","sid":` + quote(sid) + `,"replica":` + quote(c.server.Replica) + `}`))
-	} else {
-		c.conn.Send(plainWelcome)
-	}
+	c.conn.Send(c.welcomeFrame(sid))
 	c.welcomed.Store(true)
 }
 

@@ -2,6 +2,7 @@ package cable
 
 import (
 	"encoding/json"
+	"net/url"
 	"testing"
 	"time"
 	"unicode/utf8"
@@ -67,16 +68,19 @@ func FuzzHistory(f *testing.F) {
 		`{"since":1700000000,"streams":{"chat":{"epoch":"3vdtjp0z5wjau","offset":2}}}`, `{"since":false}`, `{"since":"NaN"}`,
 		`{"since":1e300}`, `{"streams":{"chat":{"offset":-1}}}`, `{"streams":{"chat":null}}`, `{"streams":[]}`, `null`,
 	} {
-		f.Add([]byte(seed), true)
+		f.Add([]byte(seed), "name-tkq3k0-r")
 	}
-	f.Fuzz(func(t *testing.T, raw []byte, reconnected bool) {
-		c := &session{extended: true, previous: previousConnections{reconnected: reconnected, firstSeen: 1_600_000_000}}
-		asked := c.readHistory(raw)
+	f.Fuzz(func(t *testing.T, raw []byte, sid string) {
+		c, query := &session{extended: true}, url.Values{"sid": {sid}}
+		asked, clock := c.readHistory(raw), newSinceClock(query, time.Now())
 		if wantsNone := len(raw) == 0 || string(raw) == "null"; wantsNone != (asked == nil) {
 			t.Fatalf("%q must be answered if, and only if, it asks for something", raw)
 		}
 		// PostgreSQL would refuse a time outside its range.
-		if start := asked.start("chat"); start != nil && (start.Since.Year() < 1 || start.Since.Year() > 9999) {
+		if asked == nil || asked.since.IsZero() {
+			return
+		}
+		if start := clock.start(asked.since, time.Now()); start.Since.Year() < 1 || start.Since.Year() > 9999 {
 			t.Fatalf("%q starts at %v", raw, start.Since)
 		}
 	})

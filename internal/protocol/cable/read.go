@@ -143,7 +143,14 @@ func (c *session) Evict() {
 }
 
 // Pinged answers a WebSocket ping.
-func (c *session) Pinged(payload []byte) { c.conn.Send(socket.PongFrame(payload)) }
+func (c *session) Pinged(payload []byte) { c.answerPing(socket.PongFrame(payload)) }
+
+// answerPing sends nothing behind a backlog, where the answers would only pile up.
+func (c *session) answerPing(answer *socket.Frame) {
+	if !c.conn.Backlogged() {
+		c.conn.Send(answer)
+	}
+}
 
 func (c *session) hangUp(err error) {
 	if errors.Is(err, os.ErrDeadlineExceeded) {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/tidewire/tidewire/internal/app"
 	"github.com/tidewire/tidewire/internal/auth"
@@ -94,10 +95,11 @@ func (s *Server) ServeHTTP(response http.ResponseWriter, request *http.Request) 
 
 func (s *Server) open(peer socket.Conn, input socket.Input, accepted *socket.Frame, request *http.Request, offered offer) {
 	policy, query := s.Policy(), request.URL.Query()
-	sid, previous := newSID(query)
+	clock := newSinceClock(query, time.Now())
+	sid := clock.sid()
 	c := &session{
 		server: s, peer: peer, input: input,
-		extended: offered.protocol == extendedProtocol, stock: offered.stock, previous: previous,
+		extended: offered.protocol == extendedProtocol, stock: offered.stock, clock: clock,
 		commands: *newCommandLimiter(policy.Limits), requested: map[string]*subscription{},
 	}
 	c.account.Owner = c

@@ -32,7 +32,9 @@ type session struct {
 	conn   *hub.Conn
 	// extended is the protocol; stock is the client, which repeats a subscribe until it is answered.
 	extended, stock bool
-	previous        previousConnections
+
+	// clock is used only in turns.
+	clock sinceClock
 
 	// Any goroutine may use these. account holds the message being read and the commands that wait.
 	welcomed    atomic.Bool
@@ -50,6 +52,8 @@ type session struct {
 	login      auth.Login
 	knownToApp bool
 	endedAt    time.Time
+	// replied counts the bytes of replies since the worker last saw the outbox empty.
+	replied int
 	// held are the subscriptions that are open or abandoned.
 	held []*subscription
 	// whispers and presence are made when first needed.
@@ -91,6 +95,7 @@ func (c *session) Ping(t *hub.Turn) {
 		t.Send(c.conn, pong)
 		return
 	}
+	c.renewSID(t)
 	t.Send(c.conn, c.server.ping.now())
 }
 

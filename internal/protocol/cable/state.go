@@ -41,6 +41,9 @@ const (
 // ten seconds. The stock client repeats it until it is answered, and so needs no deadline.
 const answerWithin = 9 * time.Second
 
+// lastConfirmationBytes bounds what confirmAwaited repeats of a client's identifiers.
+const lastConfirmationBytes = 256 << 10
+
 // track returns the subscription that a command is about, if there is one, and its state before the command.
 // The reader calls it, so that a repeated subscribe is recognised while the first one still waits.
 func (c *session) track(cmd *command) (s *subscription, was state) {
@@ -56,10 +59,10 @@ func (c *session) track(cmd *command) (s *subscription, was state) {
 	case was == failed:
 		s.state = retrying
 	case s == nil:
-		s = &subscription{session: c, identifier: cmd.Identifier}
+		s = &subscription{session: c, identifier: cmd.Identifier, identity: cmd.identity}
 		c.requested[s.identifier] = s
 		c.usesSince = c.usesSince || c.extended && len(cmd.History) > 0
-		if !c.stock && len(s.identifier) <= maxIdentifierBytes {
+		if !c.stock {
 			s.deadline, s.awaited = time.AfterFunc(answerWithin, s.deadlinePassed), true
 		}
 	}
@@ -105,7 +108,7 @@ func (s *subscription) deadlinePassed() {
 		defer c.mu.Unlock()
 		switch {
 		case s.state == queued && time.Since(c.appAnsweredAt) < answerWithin && c.server.Hub.Problem() == nil:
-			t.Send(c.conn, identityOf(s.identifier).confirmation())
+			t.Send(c.conn, s.identity.confirmation())
 			s.state, s.confirmedAt, s.awaited = confirmedEarly, t.Cursor(), c.conn.ClosedFor() != nil
 		case s.state < opening:
 			c.conn.Close(hub.Unavailable)
@@ -118,9 +121,11 @@ func (s *subscription) deadlinePassed() {
 func (c *session) confirmAwaited() (confirmations []*socket.Frame) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for identifier, s := range c.requested {
-		if c.extended && s.awaited {
-			confirmations = append(confirmations, identityOf(identifier).confirmation())
+	room := lastConfirmationBytes
+	for _, s := range c.requested {
+		if c.extended && s.awaited && room > 0 {
+			room -= len(s.identity)
+			confirmations = append(confirmations, s.identity.confirmation())
 		}
 	}
 	return confirmations

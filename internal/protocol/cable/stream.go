@@ -2,9 +2,7 @@ package cable
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,10 +16,12 @@ import (
 // stream is one of a subscription's streams.
 type stream struct {
 	name         string
-	conn         *hub.Conn
+	session      *session
 	subscription *hub.Subscription
 	// reply is shared by the streams of one request for history, until each has caught up.
 	reply *historyReply
+	// quiet is set while the client would ask for this stream by since.
+	quiet bool
 }
 
 // historyReply becomes confirm_history once no stream is waiting, or reject_history when the first one loses its history.
@@ -31,20 +31,31 @@ type historyReply struct {
 	lost     bool
 }
 
-func (s *stream) Deliver(t *hub.Turn, _ *eventlog.Message, frame *socket.Frame) {
-	t.Send(s.conn, frame)
+func (s *stream) Deliver(t *hub.Turn, message *eventlog.Message, frame *socket.Frame) {
+	if !s.session.clock.excludes(message) {
+		s.endQuiet()
+		t.Send(s.session.conn, frame)
+	}
+}
+
+func (s *stream) endQuiet() {
+	if s.quiet {
+		s.quiet = false
+		s.session.clock.quietStreams--
+	}
 }
 
 func (s *stream) HistoryLost(t *hub.Turn, _ eventlog.Cursor) {
+	s.session.clock.outdated = true
 	if !s.reply.lost {
 		s.reply.lost = true
-		t.Send(s.conn, s.reply.identity.reply("reject_history"))
+		t.Send(s.session.conn, s.reply.identity.reply("reject_history"))
 	}
 }
 
 func (s *stream) CaughtUp(t *hub.Turn) {
 	if s.reply != nil {
-		s.reply.done(t, s.conn)
+		s.reply.done(t, s.session.conn)
 		s.reply = nil
 	}
 }
@@ -60,6 +71,9 @@ func (s *subscription) openStreams(t *hub.Turn, names []string, after eventlog.C
 	c, policy := s.session, s.session.server.Policy()
 	var answer *historyReply
 	if asked != nil {
+		if !asked.since.IsZero() {
+			s.usesSince, asked.others.Start = true, c.clock.start(asked.since, time.Now())
+		}
 		answer = &historyReply{identity: s.identity, waiting: 1}
 		defer answer.done(t, c.conn)
 	}
@@ -67,7 +81,7 @@ func (s *subscription) openStreams(t *hub.Turn, names []string, after eventlog.C
 		if slices.ContainsFunc(s.streams, func(each *stream) bool { return each.name == name }) {
 			continue
 		}
-		opened, wire := &stream{name: name, conn: c.conn, reply: answer}, form{identity: s.identity}
+		opened, wire := &stream{name: name, session: c, reply: answer}, form{identity: s.identity}
 		channel := policy.StreamChannel(name)
 		if c.extended {
 			wire.quotedStream, wire.channelHash, wire.sealer = quote(name), eventlog.ChannelHash(channel), c.server.Hub.Sealer()
@@ -76,6 +90,10 @@ func (s *subscription) openStreams(t *hub.Turn, names []string, after eventlog.C
 			answer.waiting++
 		}
 		request := hub.Request{Channel: channel, Form: wire, Receiver: opened, After: after}
+		if opened.quiet = s.usesSince && (asked == nil || asked.cursors[name] == nil); opened.quiet {
+			c.clock.quietStreams++
+			c.clock.outdated = c.clock.outdated || asked == nil
+		}
 		if from := asked.start(name); from != nil {
 			request.History = &hub.History{Start: from.Start, Reach: policy.HistoryReach(from.seal, wire.seal(from.Cursor.Position))}
 		}
@@ -110,6 +128,8 @@ type history struct {
 	cursors map[string]*start
 	// others is the start for streams on which it has received nothing, or nil.
 	others *start
+	// since is by the client's clock, and is not yet a start.
+	since time.Time
 }
 
 // start is a time, or a cursor with the seal that came with it.
@@ -147,40 +167,7 @@ func (c *session) readHistory(raw json.RawMessage) *history {
 		asked.cursors[name] = &start{eventlog.Start{Cursor: eventlog.Cursor{Epoch: eventlog.ParseEpoch(epoch), Position: position.Offset}}, seal}
 	}
 	if seconds, err := strconv.ParseFloat(strings.Trim(string(wire.Since), `"`), 64); err == nil && seconds > 0 {
-		asked.others = &start{Start: c.previous.since(time.Unix(int64(min(seconds, 1<<36)), 0))}
+		asked.others, asked.since = &start{}, time.Unix(int64(min(seconds, 1<<36)), 0)
 	}
 	return asked
-}
-
-// previousConnections is what the relay learns from the sid that a client sends back when it reconnects.
-// A sid restores nothing else: every connection and subscription is authorized afresh.
-type previousConnections struct {
-	reconnected bool
-	// firstSeen is in Unix seconds.
-	firstSeen int64
-}
-
-// sinceMargin covers the time that a ping takes to arrive, and a clock that is slightly fast.
-const sinceMargin = 2 * time.Second
-
-func newSID(query url.Values) (string, previousConnections) {
-	found := previousConnections{reconnected: query.Has("sid"), firstSeen: time.Now().Unix()}
-	_, inherited, _ := strings.Cut(query.Get("sid"), "-")
-	if seconds, err := strconv.ParseInt(inherited, 36, 64); err == nil && seconds > 0 {
-		found.firstSeen = min(found.firstSeen, seconds)
-	}
-	return rand.Text() + "-" + strconv.FormatInt(found.firstSeen, 36), found
-}
-
-// since turns the client's clock at its last ping into a start. On a stream where it has received
-// nothing, starting a little early cannot repeat a message, while starting late would lose one.
-func (l previousConnections) since(since time.Time) eventlog.Start {
-	if l.reconnected && time.Until(since) > sinceMargin {
-		// Its clock is so fast that what it missed cannot be known.
-		return eventlog.Start{}
-	}
-	if since.Unix() > l.firstSeen && l.reconnected {
-		since = time.Unix(max(l.firstSeen, since.Add(-sinceMargin).Unix()), 0)
-	}
-	return eventlog.Start{Since: since}
 }

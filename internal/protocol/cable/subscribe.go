@@ -15,12 +15,11 @@ import (
 	"github.com/tidewire/tidewire/internal/socket"
 )
 
-const maxIdentifierBytes = 4096
-
 // subscription is one subscribe on one connection, from its command to its end.
 type subscription struct {
 	session    *session
 	identifier string
+	identity   identity
 	// repeats belongs to the reader.
 	repeats int
 
@@ -32,10 +31,11 @@ type subscription struct {
 	confirmedAt eventlog.Cursor
 
 	// The rest belong to the worker. ofApp is true for a channel that the app runs.
-	identity identity
-	streams  []*stream
-	ofApp    bool
-	appState app.State
+	streams []*stream
+	// usesSince says that the client asks by time for streams on which it has no cursor.
+	usesSince bool
+	ofApp     bool
+	appState  app.State
 	// member is the presence id that the app gave, and so the only one that the client may join as.
 	member string
 	// allowed are the rooms that the settings open to a Turbo stream of the app's.
@@ -67,11 +67,6 @@ func (s *subscription) subscribe(cmd *command) {
 	wanted, ok := readIdentifier(s.identifier)
 	if !ok {
 		s.become(ended)
-		return
-	}
-	s.identity = identityOf(s.identifier)
-	if len(s.identity) > maxIdentifierBytes {
-		s.reject(metrics.RefusedBadRequest)
 		return
 	}
 	if c.countOpen() >= policy.Limits.Subscriptions {
@@ -144,7 +139,7 @@ func (s *subscription) reject(reason metrics.Counter) {
 // and AnyCable's client unsubscribes if it is confirmed twice. A second means that the stock client has
 // another local subscription, for which it would ask for ever.
 func (s *subscription) confirmAgain() {
-	if s.repeats++; s.repeats%2 == 0 && s.session.stock {
+	if s.repeats++; s.repeats%2 == 0 && s.session.stock && !s.session.conn.Backlogged() {
 		s.session.conn.Send(s.identity.confirmation())
 	}
 }
@@ -168,6 +163,7 @@ func (s *subscription) closeStreams(t *hub.Turn, closing func(*stream) bool) {
 		if !closing(each) {
 			return false
 		}
+		each.endQuiet()
 		t.Unsubscribe(each.subscription)
 		return true
 	})

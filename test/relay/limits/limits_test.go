@@ -140,12 +140,11 @@ var _ = Describe("Limits", func() {
 		Expect(Verdict(cable, wire.Public("chat"))).To(Equal("confirm_subscription"))
 	})
 
-	It("rejects a long name or identifier and one subscription too many, and keeps the connection", func() {
+	It("rejects a long name and one subscription too many, passes over a long identifier, and keeps the connection", func() {
 		r := with("subscriptions: 2")
 		cable := SubscribeCable(r.URL, wire.Options{}, wire.Public(strings.Repeat("n", 1024)))
-		for _, identifier := range []string{wire.Public(strings.Repeat("n", 1025)), padded("chat", 0, 4096)} {
-			Expect(Verdict(cable, identifier)).To(Equal("reject_subscription"))
-		}
+		Expect(cable.Subscribe(padded("chat", 0, 4096))).To(Succeed())
+		Expect(Verdict(cable, wire.Public(strings.Repeat("n", 1025)))).To(Equal("reject_subscription"))
 		Expect(Verdict(cable, padded("chat", 0, 4000))).To(Equal("confirm_subscription"))
 		Expect(Verdict(cable, wire.Public("third"))).To(Equal("reject_subscription"))
 		for _, reason := range []string{`reason="bad_request"`, `reason="subscription_limit"`} {

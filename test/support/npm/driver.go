@@ -52,6 +52,8 @@ type Options struct {
 
 	// RetryDelay replaces AnyCable's wait of several seconds before a reconnect.
 	RetryDelay time.Duration `json:"-"`
+	// ClockAhead sets the clock of every client of the driver wrong, by that many seconds.
+	ClockAhead int `json:"clockAhead,omitempty"`
 	// Cable has more options for AnyCable's createCable, such as historyTimestamp or auth.
 	Cable map[string]any `json:"cable,omitempty"`
 }

@@ -24,6 +24,7 @@ type anyCable struct {
 	positions map[string]map[string]Position
 	pending   map[string]bool
 	attempts  int
+	welcomed  bool
 }
 
 func newAnyCable(s *Subscriber) *anyCable {
@@ -49,6 +50,7 @@ func (c *anyCable) follow(ctx context.Context) error {
 		return err
 	}
 	defer closeWith(ctx, socket)()
+	c.welcomed = false
 	for {
 		_ = socket.SetReadDeadline(time.Now().Add(staleAfter))
 		data, err := socket.Next()
@@ -75,8 +77,10 @@ func (c *anyCable) receive(socket *Socket, frame Frame) error {
 	case "ping":
 		c.since = time.Now().Unix()
 	case "welcome":
-		c.attempts = 0
-		return c.subscribe(socket)
+		if !c.welcomed {
+			c.attempts, c.welcomed = 0, true
+			return c.subscribe(socket)
+		}
 	case "confirm_subscription":
 		if !c.pending[frame.Identifier] {
 			c.notice("unexpected confirmation")

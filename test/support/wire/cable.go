@@ -45,10 +45,11 @@ type Frame struct {
 // Cable is one Action Cable connection. It does not reconnect.
 type Cable struct {
 	*Socket
-	// Frames has everything but pings, from the welcome on, and is closed when the connection ends.
+	// Frames has everything from the first welcome on, but for pings and the welcomes that renew a sid. It is closed when the connection ends.
 	Frames <-chan Frame
 
 	pings atomic.Int64
+	sid   atomic.Pointer[string]
 	reading
 }
 
@@ -73,12 +74,18 @@ func (c *Cable) next() (Frame, error) {
 		if err := json.Unmarshal(data, &frame); err != nil {
 			return Frame{}, fmt.Errorf("frame %.200q: %w", data, err)
 		}
+		if frame.Type == "welcome" && c.sid.Swap(&frame.SID) != nil {
+			continue
+		}
 		if frame.Type != "ping" {
 			return frame, nil
 		}
 		c.pings.Add(1)
 	}
 }
+
+// SID is that of the last welcome.
+func (c *Cable) SID() string { return *c.sid.Load() }
 
 // Pings counts the pings so far.
 func (c *Cable) Pings() int { return int(c.pings.Load()) }
