@@ -7,6 +7,8 @@
 #   kubernetes   the control plane, kubectl and Helm
 #   node         what the local cluster needs beyond that to run pods
 #   gateway-api  HTTPRoute's CRD, to check the sample against
+#   keda         ScaledObject's CRD, likewise
+#   traefik      Traefik, to put in front of relays
 #   prometheus   Prometheus and promtool, to check the alerts and the dashboard
 #   lint         golangci-lint and ShellCheck
 #   npm          the JavaScript clients and examples, into their own node_modules, and the Node.js that AdonisJS needs
@@ -96,6 +98,11 @@ group() {
     local module=sigs.k8s.io/gateway-api@v1.4.1
     once "$TOOLS/$1" $module copy_from_module $module config/crd/standard/gateway.networking.k8s.io_httproutes.yaml "$TOOLS/$1"
     ;;
+  keda)
+    local module=github.com/kedacore/keda/v2@v2.18.3
+    once "$TOOLS/$1" $module copy_from_module $module config/crd/bases/keda.sh_scaledobjects.yaml "$TOOLS/$1"
+    ;;
+  traefik) conda "$1" traefik=3.7.1 ;;
   prometheus) once "$TOOLS/$1" "$1" unpack_debs "$TOOLS/$1" "$1" ;; # conda-forge's has no promtool
   lint) conda "$1" golangci-lint=2.12.2 shellcheck=0.11.0 ;;
   npm)
