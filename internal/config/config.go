@@ -24,8 +24,15 @@ type Config struct {
 	Console Console `json:"console"`
 }
 
-// Database names what Tidewire uses in PostgreSQL. A change takes a restart.
+// Database says where PostgreSQL is, and names what Tidewire uses in it.
 type Database struct {
+	// These four are used when DATABASE_URL is not set. Relays of 0.1.0 refuse their keys, so empty ones are left out.
+	Host     string `json:"host,omitempty"`
+	Port     int    `json:"port,omitempty"`
+	Name     string `json:"name,omitempty"`
+	Username string `json:"username,omitempty"`
+
+	// A change of Schema or Table takes a restart.
 	Schema string `json:"schema"`
 	// Table is the messages table, as name or schema.name.
 	Table string `json:"table"`
@@ -40,6 +47,8 @@ type Tuning struct {
 
 // Drain paces a shutdown.
 type Drain struct {
+	// Delay is how long a stopping relay serves as usual, while it reports that it is not ready.
+	Delay  Duration `json:"delay"`
 	Window Duration `json:"window"`
 }
 

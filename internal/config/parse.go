@@ -96,12 +96,14 @@ func (c *Config) validate() error {
 	const day = 24 * time.Hour
 	tuning, limits := c.Tuning, c.Limits
 	faults := []error{
+		c.Database.validateParts(),
 		matches("database.schema", c.Database.Schema, schemaName, "a name of letters, digits and _"),
 		matches("database.table", c.Database.Table, tableName, "name or schema.name, of letters, digits and _"),
 		within("tuning.pollingInterval", tuning.PollingInterval.Duration, time.Millisecond, time.Minute),
 		// A relay must get to read an entry before retention takes it.
 		within("tuning.retention", tuning.Retention.Duration, max(time.Second, 2*tuning.PollingInterval.Duration), 3650*day),
 		within("tuning.lateCommitWindow", tuning.LateCommitWindow.Duration, time.Millisecond, day),
+		within("drain.delay", c.Drain.Delay.Duration, 0, time.Hour),
 		within("drain.window", c.Drain.Window.Duration, 0, time.Hour),
 		within("auth.historyWindow", c.Auth.HistoryWindow.Duration, 0, 3650*day),
 		within("limits.connections", limits.Connections, 1, 10_000_000),

@@ -18,11 +18,13 @@ import (
 
 // Each of these is read from the variable, or from the file that the variable with FileSuffix names.
 const (
-	DatabaseURLVar = "DATABASE_URL"
-	StreamKeyVar   = "TIDEWIRE_STREAM_KEY"
-	PublishKeyVar  = "TIDEWIRE_PUBLISH_KEY"
-	RPCKeyVar      = "TIDEWIRE_RPC_KEY"
-	JWTKeyVar      = "TIDEWIRE_JWT_KEY"
+	DatabaseURLVar      = "DATABASE_URL"
+	DatabaseUsernameVar = "DATABASE_USERNAME"
+	DatabasePasswordVar = "DATABASE_PASSWORD"
+	StreamKeyVar        = "TIDEWIRE_STREAM_KEY"
+	PublishKeyVar       = "TIDEWIRE_PUBLISH_KEY"
+	RPCKeyVar           = "TIDEWIRE_RPC_KEY"
+	JWTKeyVar           = "TIDEWIRE_JWT_KEY"
 	// RevisionVar is a label that /status echoes, so that the operator sees when new secrets have arrived.
 	RevisionVar = "TIDEWIRE_REVISION"
 
@@ -53,7 +55,7 @@ func Load(path string) (*Settings, error) {
 	settings := &Settings{Digest: Digest(file)}
 	var faults [6]error
 	settings.Config, faults[0] = Parse(file)
-	settings.DatabaseURL, faults[1] = Lookup(DatabaseURLVar)
+	settings.DatabaseURL, faults[1] = settings.Database.url()
 	settings.StreamKeys, faults[2] = lookupKeys(StreamKeyVar)
 	settings.PublishKeys, faults[3] = lookupKeys(PublishKeyVar)
 	settings.RPCKeys, faults[4] = lookupKeys(RPCKeyVar)

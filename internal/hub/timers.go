@@ -65,6 +65,13 @@ func sleep(ctx context.Context, duration time.Duration) bool {
 
 const drainStep = 20 * time.Millisecond
 
+// DelayDrain turns the hub unready, and goes on admitting and serving clients for delay. Drain must follow it.
+func (h *Hub) DelayDrain(ctx context.Context, delay time.Duration) {
+	// The margin keeps clients from being refused in the moment before Drain sets its own time.
+	h.closedAt.Store(new(time.Now().Add(delay + time.Minute)))
+	sleep(ctx, delay)
+}
+
 // Drain turns the hub unready and closes its connections evenly over window, delivering to the others
 // meanwhile. It returns when none is left, or ctx ends.
 func (h *Hub) Drain(ctx context.Context, window time.Duration) {

@@ -122,11 +122,12 @@ func Serve(drain, stop context.Context, options Options) error {
 }
 
 func (r *Relay) shutDown(stop context.Context, public *http.Server, sockets *cable.Server) {
-	window := r.settings.get().Drain.Window.Duration
-	slog.Info("draining", "connections", r.hub.Report().Connections, "window", window.String())
+	drain := r.settings.get().Drain
+	slog.Info("draining", "connections", r.hub.Report().Connections, "delay", drain.Delay.String(), "window", drain.Window.String())
+	r.hub.DelayDrain(stop, drain.Delay.Duration)
 	// A proxy or a browser that kept a connection would go on sending its requests here.
 	public.SetKeepAlivesEnabled(false)
-	r.hub.Drain(stop, window)
+	r.hub.Drain(stop, drain.Window.Duration)
 
 	ctx, cancel := context.WithTimeout(context.Background(), windUpTimeout)
 	defer cancel()

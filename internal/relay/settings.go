@@ -82,7 +82,7 @@ func (l *liveSettings) reload(ctx context.Context) error {
 	if next.Digest != current.Digest && next.Digest == config.Digest(nil) {
 		return errors.New("config: the file has become empty: write {} for the defaults")
 	}
-	if next.Database != current.Database {
+	if next.Database.Schema != current.Database.Schema || next.Database.Table != current.Database.Table {
 		return errors.New("config: database.schema and database.table change only with a restart")
 	}
 	// A password may reach the relay before it reaches the server. The rest need not wait for that.

@@ -35,6 +35,30 @@ var _ = Describe("Draining on SIGTERM", func() {
 		Expect(relays[1].Wait(Soon())).To(BeZero())
 	})
 
+	It("turns unready but serves as usual for drain.delay, even when it is idle", func() {
+		r := StartRelay(db, relay.Options{Config: AllPublic + "drain: {delay: 1h, window: 0s}"})
+		draining(r)
+		Consistently(func() error {
+			_, err := r.Status()
+			return err
+		}).Should(Succeed())
+		cable := SubscribeCable(r.URL, wire.Options{}, chat)
+		Insert(db.Pool, "chat", "1")
+		Expect(Next(cable.Frames).Message).To(MatchJSON("1"))
+
+		By("stopping at once on SIGINT")
+		Expect(r.Signal(syscall.SIGINT)).To(Succeed())
+		Expect(r.Wait(Soon())).To(BeZero())
+	})
+
+	It("closes its connections once drain.delay has passed", func() {
+		r := StartRelay(db, relay.Options{Config: "drain: {delay: 2s, window: 0s}"})
+		cable, signalled := SubscribeCable(r.URL, wire.Options{}), time.Now()
+		draining(r)
+		Expect(Next(cable.Frames).Raw).To(ContainSubstring("server_restart"))
+		Expect(time.Since(signalled)).To(BeNumerically(">=", 2*time.Second))
+	})
+
 	It("turns unready, but goes on answering and delivering; later it sheds newcomers so that they try again", func() {
 		r := StartRelay(db, relay.Options{Config: AllPublic + "drain: {window: 1h}"})
 		old := SubscribeCable(r.URL, wire.Options{}, chat)
