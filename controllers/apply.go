@@ -2,10 +2,12 @@ package controllers
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -13,38 +15,66 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/csaupgrade"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/controllers/resources"
 )
 
-// existing returns the child of that name, or an empty object if there is none. It stalls if the child has another owner.
+// lastApply is what the operator last sent for a child, and the version that this produced.
+type lastApply struct{ digest, resourceVersion string }
+
+// owns is true of the cluster's children, and of those that a cluster of the same name left as orphans.
+func (p *reconciliation) owns(child client.Object) bool {
+	return metav1.IsControlledBy(child, p.cluster) || metav1.GetControllerOf(child) == nil &&
+		child.GetLabels()[resources.ManagedByLabel] == resources.OperatorName && child.GetLabels()[resources.ClusterLabel] == p.cluster.Name
+}
+
+// existing returns the child of that name, or an empty object if there is none. It stalls if the child is somebody else's.
 func (p *reconciliation) existing(ctx context.Context, child client.Object) (client.Object, error) {
-	kind, key := child.GetObjectKind().GroupVersionKind().Kind, client.ObjectKeyFromObject(child)
-	existing := reflect.New(reflect.TypeOf(child).Elem()).Interface().(client.Object)
-	err := p.client.Get(ctx, key, existing)
-	if apierrors.IsNotFound(err) {
+	existing, err := p.read(ctx, p.client, child)
+	if err == nil && existing.GetUID() == "" {
 		// The cache holds only objects that have the operator's label.
-		err = p.uncached.Get(ctx, key, existing)
+		return p.read(ctx, p.uncached, child)
 	}
-	switch {
+	return existing, err
+}
+
+func (p *reconciliation) read(ctx context.Context, reader client.Reader, child client.Object) (client.Object, error) {
+	existing := reflect.New(reflect.TypeOf(child).Elem()).Interface().(client.Object)
+	switch err := reader.Get(ctx, client.ObjectKeyFromObject(child), existing); {
 	case apierrors.IsNotFound(err):
 	case err != nil:
-		return nil, fmt.Errorf("reading the %s: %w", kind, err)
-	case !metav1.IsControlledBy(existing, p.cluster):
+		return nil, fmt.Errorf("reading the %s: %w", kindOf(child), err)
+	case !p.owns(existing):
 		return nil, stall.because(v1alpha1.ReasonNameTaken,
-			"%s %q exists and does not belong to this RealtimeCluster; delete it, or give the RealtimeCluster another name", kind, key.Name)
+			"%s %q exists and does not belong to this RealtimeCluster; delete it, or give the RealtimeCluster another name", kindOf(child), child.GetName())
+	case !metav1.IsControlledBy(existing, p.cluster):
+		return existing, p.checkNotDeleted(ctx)
 	}
 	return existing, nil
+}
+
+// checkNotDeleted comes before adopting an orphan. The cache may not show yet that this very cluster has just
+// orphaned it, and the garbage collector would delete a child that named a deleted owner.
+func (p *reconciliation) checkNotDeleted(ctx context.Context) error {
+	live := rawCluster()
+	if err := p.uncached.Get(ctx, client.ObjectKeyFromObject(p.cluster), live); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("reading the RealtimeCluster: %w", err)
+	}
+	if live.GetUID() != p.cluster.UID || live.GetDeletionTimestamp() != nil {
+		return wait.because(v1alpha1.ReasonAPIError, "the RealtimeCluster is being deleted")
+	}
+	return nil
 }
 
 // apply writes a child, and returns it as the API server has it. It sends no request
 // if neither the desired child nor the stored one has changed since the last apply.
 func (p *reconciliation) apply(ctx context.Context, child client.Object) (client.Object, error) {
 	existing, err := p.existing(ctx, child)
-	kind, desired := child.GetObjectKind().GroupVersionKind().Kind, resources.Digest(child)
-	if err != nil || p.state.applied[kind] == desired+existing.GetResourceVersion() {
+	last, digest := p.state.applied[kindOf(child)], resources.Digest(child)
+	if err != nil || last == (lastApply{digest, existing.GetResourceVersion()}) {
 		return existing, err
 	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(child)
@@ -52,23 +82,41 @@ func (p *reconciliation) apply(ctx context.Context, child client.Object) (client
 		return nil, err
 	}
 	delete(fields, "status")
-	object := &unstructured.Unstructured{Object: fields}
-	if err := p.applyOverEdits(ctx, object); err != nil {
+	object, repeated := &unstructured.Unstructured{Object: fields}, last.digest == digest
+	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		if repeated {
+			// With this precondition, a new version in the answer can only mean that the apply undid something.
+			object.SetResourceVersion(existing.GetResourceVersion())
+		}
+		applyErr := p.applyOverEdits(ctx, object)
+		if apierrors.IsConflict(applyErr) {
+			existing, err = p.read(ctx, p.uncached, child)
+		}
+		return cmp.Or(err, applyErr)
+	})
+	if err != nil {
 		return nil, err
 	}
-	p.state.applied[kind] = desired + object.GetResourceVersion()
+	if repeated && object.GetResourceVersion() != existing.GetResourceVersion() {
+		p.events.Eventf(p.cluster, object, corev1.EventTypeWarning, "EditUndone", "Apply",
+			"%s %q was changed or deleted, and has been restored; change the RealtimeCluster instead, or set its spec.paused",
+			kindOf(child), child.GetName())
+	}
+	p.state.applied[kindOf(child)] = lastApply{digest, object.GetResourceVersion()}
 	return existing, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, existing)
 }
 
-// scaleOnly changes the number of relays while a fault or a migration holds every other change back.
-func (p *reconciliation) scaleOnly(ctx context.Context) error {
-	wanted := p.cluster.Spec.Replicas
-	if p.deployment == nil || wanted == nil || *p.deployment.Spec.Replicas == *wanted {
-		return nil
+// remove deletes a child that the spec does not ask for. Somebody else's object of that name is left alone.
+func (p *reconciliation) remove(ctx context.Context, child client.Object) error {
+	delete(p.state.applied, kindOf(child))
+	err := p.client.Get(ctx, client.ObjectKeyFromObject(child), child)
+	if err == nil && p.owns(child) {
+		err = p.client.Delete(ctx, child)
 	}
-	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, *wanted))
-	return writeError("Deployment", p.client.Patch(ctx, p.deployment, patch))
+	return client.IgnoreNotFound(err)
 }
+
+func kindOf(child client.Object) string { return child.GetObjectKind().GroupVersionKind().Kind }
 
 // writeError stalls when the API server finds a child invalid, and retries any other error.
 func writeError(kind string, err error) error {
@@ -90,8 +138,12 @@ func (p *reconciliation) applyOverEdits(ctx context.Context, object *unstructure
 		return p.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.ForceOwnership)
 	}
 	err := apply()
+	if !apierrors.IsInvalid(err) {
+		return writeError(object.GetKind(), err)
+	}
+	object.SetResourceVersion("")
 	// A dry run fails with AlreadyExists only after it has passed validation, which shows that the child alone is valid.
-	if !apierrors.IsInvalid(err) || !apierrors.IsAlreadyExists(p.client.Create(ctx, object.DeepCopy(), client.DryRunAll)) {
+	if !apierrors.IsAlreadyExists(p.client.Create(ctx, object.DeepCopy(), client.DryRunAll)) {
 		return writeError(object.GetKind(), err)
 	}
 	if err = p.takeOverSpec(ctx, object.DeepCopy()); err == nil {

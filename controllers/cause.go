@@ -23,6 +23,8 @@ const (
 	wait
 	// stall is a fault that a person must correct.
 	stall
+	// paused lasts until a person clears spec.paused.
+	paused
 )
 
 // A cause is the reason and message of a condition. A step returns one as its error to stop the steps after it.

@@ -53,6 +53,7 @@ var _ = Describe("The children", func() {
 		for _, child := range []client.Object{deployment, service, budget, &corev1.ConfigMap{}} {
 			Expect(s.get(child)).To(Succeed())
 			Expect(metav1.IsControlledBy(child, cluster)).To(BeTrue())
+			Expect(metav1.GetControllerOf(child).BlockOwnerDeletion).To(HaveValue(BeTrue()))
 			Expect(child.GetLabels()).NotTo(HaveKey("app.kubernetes.io/instance"))
 			Expect(child.GetAnnotations()).NotTo(ContainElement("argo"))
 			Expect(child.GetManagedFields()).To(ContainElement(And(
@@ -200,6 +201,7 @@ pod:
 		Eventually(o.takeRequests).Should(ContainElement(MatchRegexp(`PATCH .*/deployments/chat`)))
 		Consistently(s.conditions).Should(HaveKeyWithValue(v1alpha1.Ready, "True Delivering"))
 		Expect(Must(s.deployment()).ResourceVersion).To(Equal(before))
+		Expect(o.takeRequests()).NotTo(ContainElement(HaveSuffix("/status")))
 		Expect(s.jobs()).To(BeEmpty())
 	})
 
@@ -216,6 +218,55 @@ pod:
 		// The precondition shows that it was not touched.
 		Expect(kube.Delete(ctx, theirs, client.Preconditions{ResourceVersion: &theirs.ResourceVersion})).To(Succeed())
 		s.await(kstatus.InProgressStatus, v1alpha1.ReasonMigrating)
+	})
+
+	It("are adopted, with the same pod template, after their RealtimeCluster has left them as orphans", func() {
+		s := o.deploy("chat", "replicas: 1")
+		before := Must(s.deployment())
+		children := []client.Object{&appsv1.Deployment{}, &corev1.Service{}, &policyv1.PodDisruptionBudget{}, &corev1.ConfigMap{}}
+		Expect(kube.Delete(ctx, manifest(o.namespace, "chat", ""))).To(Succeed())
+		for _, child := range children {
+			Expect(s.get(child)).To(Succeed())
+			Expect(kube.Patch(ctx, child, mergePatch(`metadata: {ownerReferences: null}`))).To(Succeed())
+		}
+		Consistently(s.deployment).Should(HaveField("OwnerReferences", BeEmpty()))
+
+		cluster := manifest(o.namespace, "chat", "replicas: 1")
+		Expect(kube.Create(ctx, cluster)).To(Succeed())
+		s.endMigration(0, "")
+		s.await(kstatus.CurrentStatus, v1alpha1.ReasonDelivering)
+		for _, child := range children {
+			Expect(s.get(child)).To(Succeed())
+			Expect(metav1.IsControlledBy(child, cluster)).To(BeTrue())
+		}
+		Expect(s.deployment()).To(And(HaveField("UID", before.UID), HaveField("Generation", before.Generation)))
+	})
+
+	It("take a database in parts, and migrate again when any part changes", func() {
+		o.setSecret("login", "password", password)
+		s := o.deploy("chat", "{replicas: 1, database: {host: db, name: app, username: app, passwordSecretRef: {name: login, key: password}}}")
+		Expect(mountedSecrets(Must(s.deployment()).Spec.Template.Spec)).To(ConsistOf("login/password"))
+		for _, change := range []func(){
+			func() { s.change(`{database: {host: other}}`) },
+			func() { o.setSecret("login", "password", "rotated") },
+		} {
+			change()
+			s.endMigration(0, "")
+			s.await(kstatus.CurrentStatus, v1alpha1.ReasonDelivering)
+		}
+		Expect(s.configFile()).To(ContainSubstring("host: other"))
+		Expect(Must(s.deployment()).Generation).To(BeEquivalentTo(1))
+	})
+
+	It("take a rollout strategy, a disruption budget and a load balancer's settings", func() {
+		s := o.deploy("chat", "replicas: 1")
+		s.change(`{rollout: {maxSurge: 0, maxUnavailable: 25%}, disruptionBudget: {minAvailable: 1},
+			service: {type: LoadBalancer, loadBalancerClass: example.com/lb, loadBalancerSourceRanges: [10.0.0.0/8]}}`)
+		Expect(kubectl("", "get", "deployment/chat", "pdb/chat", "service/chat", "--namespace", o.namespace, "--output=jsonpath="+
+			"{..rollingUpdate.maxSurge} {..rollingUpdate.maxUnavailable} {.items[1].spec.minAvailable}{.items[1].spec.maxUnavailable} "+
+			"{.items[2].spec.loadBalancerClass} {.items[2].spec.loadBalancerSourceRanges[0]}")).To(Equal("0 25% 1 example.com/lb 10.0.0.0/8"))
+		Expect(kube.Patch(ctx, manifest(o.namespace, "chat", ""), mergePatch(`spec: {service: {loadBalancerClass: null}}`))).
+			To(MatchError(ContainSubstring("class cannot be changed")))
 	})
 
 	It("follow the scale subresource in mid-rollout, during a fault, and to zero", func() {

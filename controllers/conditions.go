@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,6 +13,9 @@ import (
 	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/status"
 )
+
+// unreadyTypes names the condition that is true while a cause of each category keeps Ready false.
+var unreadyTypes = map[category]string{normal: v1alpha1.Reconciling, wait: v1alpha1.Reconciling, stall: v1alpha1.Stalled, paused: v1alpha1.Paused}
 
 // conditions returns every condition, and why the cluster is not Ready, if it is not.
 func (p *reconciliation) conditions() ([]metav1.Condition, *cause) {
@@ -31,7 +35,11 @@ func (p *reconciliation) conditions() ([]metav1.Condition, *cause) {
 		serving = normal.because(v1alpha1.ReasonScaledToZero, "no relays are wanted")
 	}
 	deliveringCondition := condition(v1alpha1.Delivering, metav1.ConditionTrue, serving)
-	if delivering == 0 {
+	// A relay that the operator cannot reach may well be delivering.
+	unreachable := first(relays, relay.unreachableInService)
+	if delivering == 0 && unreachable != nil {
+		deliveringCondition = condition(v1alpha1.Delivering, metav1.ConditionUnknown, unreachable)
+	} else if delivering == 0 {
 		deliveringCondition = condition(v1alpha1.Delivering, metav1.ConditionFalse, cmp.Or(problem, unready, serving))
 	}
 
@@ -42,12 +50,10 @@ func (p *reconciliation) conditions() ([]metav1.Condition, *cause) {
 		deliveringCondition,
 		p.configCondition(relays, settings),
 	}
-	if unready != nil && unready.category == stall {
-		conditions = append(conditions, condition(v1alpha1.Stalled, metav1.ConditionTrue, unready))
-	} else if unready != nil {
-		conditions = append(conditions, condition(v1alpha1.Reconciling, metav1.ConditionTrue, unready))
+	if unready != nil {
+		conditions = append(conditions, condition(unreadyTypes[unready.category], metav1.ConditionTrue, unready))
 	}
-	return append(conditions, warnings(relays)...), unready
+	return slices.Concat(conditions, p.upgradeConditions(unready), warnings(relays)), unready
 }
 
 func (p *reconciliation) databaseCondition(relays []relay, problem *cause) metav1.Condition {
@@ -64,8 +70,11 @@ func (p *reconciliation) schemaCondition(problem *cause) metav1.Condition {
 }
 
 func (p *reconciliation) configCondition(relays []relay, settings *cause) metav1.Condition {
+	if p.cluster.Spec.Paused {
+		return condition(v1alpha1.ConfigCurrent, metav1.ConditionUnknown, p.blocker)
+	}
 	fault := cmp.Or(only(p.blocker, p.settings == settingsVersion{}), settings)
-	if fault == nil && len(relays) == 0 {
+	if fault == nil && (len(relays) == 0 || slices.ContainsFunc(relays, func(r relay) bool { return r.unreachable != nil })) {
 		return unknown(v1alpha1.ConfigCurrent)
 	}
 	return holdsUnless(v1alpha1.ConfigCurrent, fault, normal.because(v1alpha1.ReasonLoaded, "every relay has the current config and Secrets"))
@@ -89,7 +98,7 @@ func (p *reconciliation) settingsRefused(r relay) *cause {
 }
 
 func (p *reconciliation) settingsPending(r relay) *cause {
-	if p.settings.loadedBy(r) && r.Annotations[resources.MountsAnnotation] == p.settings.mounts {
+	if r.unreachable != nil || p.settings.loadedBy(r) && r.Annotations[resources.MountsAnnotation] == p.settings.mounts {
 		return nil
 	}
 	return normal.because(v1alpha1.ReasonConfigPropagating, "not every relay has the current config and Secrets yet")
@@ -100,6 +109,10 @@ func (p *reconciliation) rollout(serving, delivering int) *cause {
 	if p.deployment == nil {
 		return normal.because(v1alpha1.ReasonRollingOut, "the relays have not been made yet")
 	}
+	if p.deployment.Spec.Paused {
+		return stall.because(v1alpha1.ReasonDeploymentPaused,
+			"the Deployment is paused, so no pod is replaced; run kubectl rollout resume -n %s deployment/%s", p.cluster.Namespace, p.cluster.Name)
+	}
 	wanted, observed := *p.deployment.Spec.Replicas, p.deployment.Status
 	if observed.ObservedGeneration >= p.deployment.Generation {
 		if observed.UpdatedReplicas == wanted && observed.Replicas == wanted && serving == int(wanted) && delivering == serving {
@@ -108,7 +121,9 @@ func (p *reconciliation) rollout(serving, delivering int) *cause {
 		for _, c := range observed.Conditions {
 			switch {
 			case c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue:
-				return wait.because(v1alpha1.ReasonPodsNotCreated, "relay pods are refused; change the spec or the namespace's rules: %s", c.Message)
+				return wait.because(v1alpha1.ReasonPodsNotCreated,
+					"relay pods are refused; change the spec or the namespace's rules, and if a quota leaves no room for a rollout, "+
+						"lower rollout.maxSurge and raise rollout.maxUnavailable: %s", c.Message)
 			case c.Type == appsv1.DeploymentProgressing && c.Status == corev1.ConditionFalse:
 				return stall.because(v1alpha1.ReasonRolloutStuck, "%s See kubectl describe pods -n %s -l %s=%s",
 					c.Message, p.cluster.Namespace, resources.ClusterLabel, p.cluster.Name)

@@ -38,8 +38,10 @@ const (
 // operator runs in a namespace of its own, with the chart's rules in that namespace and no other rights.
 type operator struct {
 	namespace string
-	manager   manager.Manager
-	stop      func()
+	// image is the default for relays, which stands for the operator's release.
+	image   string
+	manager manager.Manager
+	stop    func()
 	// ended has the manager's result.
 	ended chan error
 
@@ -59,7 +61,7 @@ func newNamespace() string {
 
 func newOperator() *operator {
 	GinkgoHelper()
-	o := &operator{namespace: newNamespace()}
+	o := &operator{namespace: newNamespace(), image: testImage}
 	o.grant(o.namespace)
 	o.setSecret("db", "uri", "postgres://app:"+password+"@db/app")
 	o.start()
@@ -74,10 +76,14 @@ func (o *operator) grant(namespace string) {
 		RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "tidewire-operator"},
 		Subjects:   []rbacv1.Subject{{Kind: "User", Name: o.namespace}},
 	})).To(Succeed())
+	Eventually(clientOf(o.namespace).List).WithArguments(ctx, &v1alpha1.RealtimeClusterList{}, client.InNamespace(namespace)).Should(Succeed())
+}
+
+func clientOf(user string) client.Client {
+	GinkgoHelper()
 	config := rest.CopyConfig(adminConfig)
-	config.Impersonate.UserName = o.namespace
-	Eventually(Must(client.New(config, client.Options{})).List).
-		WithArguments(ctx, &v1alpha1.RealtimeClusterList{}, client.InNamespace(namespace)).Should(Succeed())
+	config.Impersonate.UserName = user
+	return Must(client.New(config, client.Options{}))
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -99,7 +105,7 @@ func (o *operator) start(otherNamespaces ...string) {
 	running, cancel := context.WithCancel(ctx)
 	o.manager = Must(NewManager(running, config,
 		manager.Options{Metrics: server.Options{BindAddress: "0"}, Controller: controllerconfig.Controller{SkipNameValidation: new(true)}},
-		Options{RelayImage: testImage, Namespaces: append(otherNamespaces, o.namespace)}))
+		Options{RelayImage: o.image, Namespace: "tidewire-system", ConcurrentUpgrades: 2, Namespaces: append(otherNamespaces, o.namespace)}))
 	stopped := make(chan error, 1)
 	o.ended = stopped
 	go func(mgr manager.Manager) {
@@ -207,7 +213,7 @@ func (s *subject) read() (v1alpha1.RealtimeClusterStatus, kstatus.Status) {
 	Expect(fmt.Sprint(status)).NotTo(ContainSubstring(password))
 	if len(status.Conditions) > 0 {
 		Expect(status.Conditions).To(HaveEach(HaveField("ObservedGeneration", status.ObservedGeneration)))
-		Expect(slices.DeleteFunc([]string{v1alpha1.Ready, v1alpha1.Reconciling, v1alpha1.Stalled}, func(name string) bool {
+		Expect(slices.DeleteFunc([]string{v1alpha1.Ready, v1alpha1.Reconciling, v1alpha1.Stalled, v1alpha1.Paused}, func(name string) bool {
 			return !meta.IsStatusConditionTrue(status.Conditions, name)
 		})).To(HaveLen(1))
 	}

@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 
@@ -40,14 +41,49 @@ var _ = Describe("The chart", func() {
 			HaveKeyWithValue("metadata", HaveKeyWithValue("annotations", HaveKeyWithValue("helm.sh/resource-policy", "keep"))))))
 	})
 
+	It("passes the usual values to the operator's pod", func() {
+		values := `
+replicas: 2
+image: {digest: "sha256:` + strings.Repeat("a", 64) + `"}
+serviceAccount: {annotations: {note: mine}}
+podSecurityContext: {runAsUser: 1234}
+securityContext: {runAsGroup: 5678}
+extraArgs: [--relay-image=other]
+extraEnv: [{name: HTTPS_PROXY, value: proxy}]
+extraVolumes: [{name: scratch, emptyDir: {}}]
+extraVolumeMounts: [{name: scratch, mountPath: /scratch}]
+topologySpreadConstraints: [{topologyKey: rack, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}]`
+		manifests := Must(tool("helm", values, "template", "usual", chart, "--namespace", newNamespace(), "--set", "crd.install=false", "--values", "-"))
+		accepted := kubectl(manifests, "create", "--dry-run=server", "--output=yaml", "--filename", "-")
+		for _, text := range []string{
+			"kind: PodDisruptionBudget", "@sha256:aaaa", "note: mine", "runAsUser: 1234", "runAsNonRoot: true", "runAsGroup: 5678",
+			"readOnlyRootFilesystem: true", "--relay-image=other", "HTTPS_PROXY", "mountPath: /scratch", "topologyKey: rack",
+		} {
+			Expect(accepted).To(ContainSubstring(text))
+		}
+	})
+
+	It("alerts on the operator only when it also has it scraped", func() {
+		Expect(template("--set", "monitoring.alerts=true")).To(And(ContainSubstring("TidewireRelayDown"), Not(ContainSubstring("TidewireOperatorDown"))))
+		Expect(template("--set", "monitoring.alerts=true,monitoring.serviceMonitor=true")).To(And(
+			ContainSubstring("kind: ServiceMonitor"), ContainSubstring("TidewireRelayDown"), ContainSubstring("TidewireOperatorDown")))
+		Expect(template("--set", "monitoring.serviceMonitor=true,metrics.enabled=false")).Error().To(MatchError(ContainSubstring("needs metrics.enabled")))
+	})
+
+	It("raises each of the operator's alerts on its fault", func() {
+		Must(process.Run(ctx, exec.Command(process.InCheckout(".tools", "prometheus", "usr", "bin", "promtool"),
+			"test", "rules", process.InCheckout("controllers", "testdata", "alerts.yaml"))))
+	})
+
 	It("refuses a mistyped value", func() {
 		Expect(template("--set", "image.repositry=x")).Error().To(MatchError(ContainSubstring("repositry")))
 	})
 
 	It("grants nothing outside the watched namespaces, and runs under restricted", func() {
 		home, watched := newNamespace(), newNamespace()
-		manifests := Must(template("--namespace", home, "--set", "crd.install=false,metrics.enabled=false,watchNamespaces={"+watched+"}"))
-		Expect(manifests).To(And(ContainSubstring("--namespaces="+watched), Not(ContainSubstring("ClusterRole"))))
+		manifests := Must(template("--namespace", home, "--set",
+			"crd.install=false,metrics.enabled=false,admissionPolicy.enabled=false,aggregateRoles.enabled=false,watchNamespaces={"+watched+"}"))
+		Expect(manifests).To(And(ContainSubstring("--namespaces="+watched), Not(MatchRegexp("ClusterRole|AdmissionPolicy"))))
 		kubectl("", "label", "namespace", home, "pod-security.kubernetes.io/warn=restricted", "--overwrite")
 		kubectl(manifests, "apply", "--warnings-as-errors", "--filename", "-")
 

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -47,12 +48,17 @@ type Options struct {
 	RelayImage string
 	// Namespaces limits the operator to these. Empty means all.
 	Namespaces []string
+	// Namespace is where the operator's own pod runs, which a NetworkPolicy must admit.
+	Namespace string
+	// ConcurrentUpgrades is how many RealtimeClusters a new operator rolls out at a time.
+	ConcurrentUpgrades int
 }
 
 // NewManager returns a manager that runs the controller. It sets the scheme, cache and client in base.
 func NewManager(ctx context.Context, config *rest.Config, base manager.Options, options Options) (manager.Manager, error) {
 	base.Scheme = runtime.NewScheme()
-	schemes := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, policyv1.AddToScheme, v1alpha1.AddToScheme)
+	schemes := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, policyv1.AddToScheme,
+		networkingv1.AddToScheme, v1alpha1.AddToScheme)
 	if err := schemes.AddToScheme(base.Scheme); err != nil {
 		return nil, err
 	}
@@ -69,10 +75,11 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 
 	reports := make(chan event.GenericEvent)
 	r := &reconciler{
-		client:       mgr.GetClient(),
-		uncached:     mgr.GetAPIReader(),
-		events:       mgr.GetEventRecorder(resources.OperatorName),
-		defaultImage: options.RelayImage,
+		client:   mgr.GetClient(),
+		uncached: mgr.GetAPIReader(),
+		events:   mgr.GetEventRecorder(resources.OperatorName),
+		options:  options,
+		upgrades: &upgrades{limit: options.ConcurrentUpgrades},
 		poller: newPoller(func(ctx context.Context, key types.NamespacedName) {
 			cluster := &v1alpha1.RealtimeCluster{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
 			select {
@@ -88,6 +95,8 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 		indexer.IndexField(ctx, rawCluster(), secretIndex, secretKeys),
 		mgr.Add(r.poller),
 		mgr.Add(watched),
+		// The manager starts this only in the leader.
+		mgr.Add(manager.RunnableFunc(func(context.Context) error { leaderGauge.Set(1); return nil })),
 	); err != nil {
 		return nil, fmt.Errorf("preparing the cache (is the RealtimeCluster CRD installed?): %w", err)
 	}
@@ -112,6 +121,7 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 func childKinds() []client.Object {
 	return []client.Object{
 		&corev1.ConfigMap{}, &corev1.Service{}, &policyv1.PodDisruptionBudget{}, &appsv1.Deployment{}, &batchv1.Job{}, &corev1.Pod{},
+		&networkingv1.NetworkPolicy{},
 	}
 }
 
@@ -142,7 +152,7 @@ func stripUnused(cached any) (any, error) {
 			object.Spec.Containers = append(object.Spec.Containers, corev1.Container{Name: container.Name, Ports: container.Ports})
 		}
 	case *appsv1.Deployment:
-		object.Spec.Template = corev1.PodTemplateSpec{}
+		object.Spec.Template.Spec = corev1.PodSpec{}
 	case *batchv1.Job:
 		object.Spec.Template = corev1.PodTemplateSpec{}
 	}
@@ -169,8 +179,7 @@ func secretKeys(object client.Object) (keys []string) {
 }
 
 func (r *reconciler) clustersUsing(ctx context.Context, secret client.Object) (requests []reconcile.Request) {
-	clusters := &unstructured.UnstructuredList{}
-	clusters.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.Kind.Kind + "List"))
+	clusters := rawClusters()
 	if err := r.client.List(ctx, clusters, client.MatchingFields{secretIndex: client.ObjectKeyFromObject(secret).String()}); err != nil {
 		log.FromContext(ctx).Error(err, "finding the users of a Secret")
 	}

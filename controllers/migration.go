@@ -41,14 +41,18 @@ func (p *reconciliation) runMigration(ctx context.Context) (*cause, error) {
 		return nil, err
 	}
 	// A changed URL may name another database, and migrating again is harmless.
-	target := resources.Digest(p.cluster.Spec.Image, p.cluster.Spec.Rails != nil, secrets, versions)
+	inputs := []any{p.cluster.Spec.Image, p.cluster.Spec.Rails != nil, secrets, versions}
+	if database := p.cluster.Spec.Database; database.Host != "" {
+		inputs = append(inputs, database.Host, database.Port, database.Name, database.Username)
+	}
+	target := resources.Digest(inputs...)
 
 	var list batchv1.JobList
 	if err := p.client.List(ctx, &list, ofCluster(p.cluster)); err != nil {
 		return nil, fmt.Errorf("listing Jobs: %w", err)
 	}
 	jobs := slices.DeleteFunc(list.Items, func(job batchv1.Job) bool {
-		return !metav1.IsControlledBy(&job, p.cluster) || job.DeletionTimestamp != nil
+		return !p.owns(&job) || job.DeletionTimestamp != nil
 	})
 	if p.cluster.Status.Migrated == target {
 		if p.schemaLost() && len(jobs) == 0 {
@@ -105,7 +109,7 @@ func (p *reconciliation) schemaLost() bool {
 func jobOutcome(job *batchv1.Job, pods []corev1.Pod) (*cause, time.Time) {
 	var fault *cause
 	if time.Since(job.CreationTimestamp.Time) > jobPodTimeout {
-		fault = wait.because(v1alpha1.ReasonPodsNotCreated, "the migration has no pod; see kubectl describe job -n %s %s", job.Namespace, job.Name)
+		fault = wait.because(v1alpha1.ReasonPodsNotCreated, "the migration has no pod, and a quota must leave room for one; see kubectl describe job -n %s %s", job.Namespace, job.Name)
 	}
 	for _, pod := range pods {
 		if !metav1.IsControlledBy(&pod, job) {

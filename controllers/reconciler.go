@@ -13,7 +13,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/events"
@@ -27,30 +26,38 @@ import (
 // reconcileInterval is how often a RealtimeCluster is reconciled when no event prompts it.
 const reconcileInterval = 5 * time.Second
 
-// +kubebuilder:rbac:groups=tidewire.dev,resources=realtimeclusters,verbs=list;watch
-// +kubebuilder:rbac:groups=tidewire.dev,resources=realtimeclusters/status,verbs=update
-// +kubebuilder:rbac:groups="",resources=configmaps;services,verbs=get;list;watch;create;patch
-// +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch
-// +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;list;watch;create;patch
+// Where the API server enforces owner references, adopting an object takes the right to delete it.
+// +kubebuilder:rbac:groups=tidewire.dev,resources=realtimeclusters,verbs=get;list;watch
+// +kubebuilder:rbac:groups=tidewire.dev,resources=realtimeclusters/status;realtimeclusters/finalizers,verbs=update
+// +kubebuilder:rbac:groups="",resources=configmaps;services,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=apps,resources=deployments,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=policy,resources=poddisruptionbudgets,verbs=get;list;watch;create;patch;delete
+// +kubebuilder:rbac:groups=networking.k8s.io,resources=networkpolicies,verbs=get;list;watch;create;patch;delete
 // +kubebuilder:rbac:groups=batch,resources=jobs,verbs=get;list;watch;create;delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch;patch
 // +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
 type reconciler struct {
-	client       client.Client
-	uncached     client.Reader
-	events       events.EventRecorder
-	poller       *poller
-	defaultImage string
+	client   client.Client
+	uncached client.Reader
+	events   events.EventRecorder
+	poller   *poller
+	upgrades *upgrades
+	options  Options
 	// states holds a *clusterState for each RealtimeCluster's key.
 	states sync.Map
 }
 
-// clusterState is kept between reconciles to save requests. Losing it does no harm.
+// clusterState is kept between reconciles. Losing it does no harm.
 type clusterState struct {
-	applied map[string]string
+	applied map[string]lastApply
 	secrets map[string]secretDigests
+	// specBeforeUpgrade is the spec's digest when this process first saw it, and empty once no upgrade can be pending.
+	specBeforeUpgrade string
+
+	// reporting is set once this process knows enough to write status.
+	reporting bool
 
 	migratedAt, schemaLostAt, reportedAt time.Time
 }
@@ -73,24 +80,32 @@ type reconciliation struct {
 	migrated string
 	// migration is why the migration is not done, and blocker is why a step stopped.
 	migration, blocker *cause
+	upgradePending     *cause
 	requeueAfter       time.Duration
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	if err := r.upgrades.load(ctx, r.client); err != nil {
+		return reconcile.Result{}, err
+	}
 	object := rawCluster()
 	err := r.client.Get(ctx, request.NamespacedName, object)
 	if apierrors.IsNotFound(err) || object.GetDeletionTimestamp() != nil {
 		// The children go with their owner, and nothing in the database is touched.
 		r.states.Delete(request.NamespacedName)
 		r.poller.observe(request.NamespacedName, nil)
+		r.upgrades.update(request.NamespacedName, nil)
+		deleteMetrics(request.NamespacedName)
 		return reconcile.Result{}, nil
 	} else if err != nil {
 		return reconcile.Result{}, err
 	}
 
 	cluster, err := decode(object)
-	cluster.Spec.Image = cmp.Or(cluster.Spec.Image, r.defaultImage)
-	state, _ := r.states.LoadOrStore(request.NamespacedName, &clusterState{applied: map[string]string{}, secrets: map[string]secretDigests{}})
+	cluster.Spec.Image = cmp.Or(cluster.Spec.Image, r.options.RelayImage)
+	state, _ := r.states.LoadOrStore(request.NamespacedName, &clusterState{
+		applied: map[string]lastApply{}, secrets: map[string]secretDigests{}, specBeforeUpgrade: specDigest(cluster),
+	})
 	p := &reconciliation{reconciler: r, state: state.(*clusterState), cluster: cluster, migrated: cluster.Status.Migrated, requeueAfter: reconcileInterval}
 
 	if err := p.observe(ctx); err != nil {
@@ -99,7 +114,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if err == nil {
 		err = p.converge(ctx)
 	}
-	if errors.As(err, &p.blocker) {
+	if errors.As(err, &p.blocker) || errors.Is(err, errUpgradePending) {
 		err = nil
 	} else if err != nil {
 		p.blocker = wait.because(v1alpha1.ReasonAPIError, "%v", err)
@@ -117,7 +132,7 @@ func (p *reconciliation) observe(ctx context.Context) error {
 	if err := p.client.Get(ctx, key, &deployment); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("reading the Deployment: %w", err)
 	}
-	if metav1.IsControlledBy(&deployment, p.cluster) {
+	if p.owns(&deployment) {
 		p.deployment = &deployment
 	}
 
@@ -143,12 +158,16 @@ func (p *reconciliation) observe(ctx context.Context) error {
 // before the migration, and pods change only after it.
 func (p *reconciliation) converge(ctx context.Context) error {
 	for _, step := range []func(context.Context) error{
+		p.checkPaused,
+		p.rankPods,
 		p.build,
 		p.checkNames,
 		p.applyService,
+		p.applyNetworkPolicy,
 		p.applySettings,
 		p.refreshPods,
 		p.requireVolumeSecrets,
+		p.awaitUpgrade,
 		p.migrate,
 		p.applyDeployment,
 	} {
@@ -159,11 +178,18 @@ func (p *reconciliation) converge(ctx context.Context) error {
 	return nil
 }
 
+func (p *reconciliation) checkPaused(context.Context) error {
+	if p.cluster.Spec.Paused {
+		return paused.because(v1alpha1.ReasonPaused, "the operator changes nothing while spec.paused is set")
+	}
+	return nil
+}
+
 func (p *reconciliation) build(context.Context) (err error) {
-	if p.desired, err = resources.Build(p.cluster, p.relayPods); err != nil {
+	if p.desired, err = resources.Build(p.cluster, p.relayPods, p.options.Namespace); err != nil {
 		return stall.because(v1alpha1.ReasonInvalidSpec, "%v", err)
 	}
-	p.template = p.desired.Deployment.Spec.Template.Annotations[resources.TemplateAnnotation]
+	p.template = templateOf(p.desired.Deployment)
 	return nil
 }
 
@@ -175,6 +201,13 @@ func (p *reconciliation) checkNames(ctx context.Context) error {
 // applyService comes before the steps that need Secrets, so that serving relays stay reachable while those wait.
 func (p *reconciliation) applyService(ctx context.Context) error {
 	return forEach(ctx, p.apply, p.desired.Service, p.desired.Budget)
+}
+
+func (p *reconciliation) applyNetworkPolicy(ctx context.Context) error {
+	if p.cluster.Spec.NetworkPolicy == nil {
+		return p.remove(ctx, p.desired.NetworkPolicy)
+	}
+	return forEach(ctx, p.apply, p.desired.NetworkPolicy)
 }
 
 func (p *reconciliation) applyDeployment(ctx context.Context) error {
@@ -205,6 +238,12 @@ func rawCluster() *unstructured.Unstructured {
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(v1alpha1.Kind)
 	return object
+}
+
+func rawClusters() *unstructured.UnstructuredList {
+	list := &unstructured.UnstructuredList{}
+	list.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.Kind.Kind + "List"))
+	return list
 }
 
 // decode returns at least the metadata and status, so that even a failure can be reported.

@@ -47,6 +47,20 @@ func (r relay) problem() *cause {
 	return reported(r.report.Problem.Reason, status.DatabaseError, "relay %s: %s", r.Name, r.report.Problem.Message)
 }
 
+func (r relay) unreachableCause() *cause {
+	return wait.because(v1alpha1.ReasonRelayUnreachable,
+		"relay %s does not answer; check its node, and that network policies let the operator reach its admin port: %v", r.Name, r.unreachable)
+}
+
+func (r relay) unreachableInService() *cause {
+	return only(r.unreachableCause(), r.unreachable != nil && r.inService())
+}
+
+// awaited is true of a relay in the Service whose first poll has had no outcome yet.
+func (r relay) awaited() bool {
+	return r.inService() && statusURL(r.Pod) != "" && r.observation == observation{}
+}
+
 // isCurrent reports whether the relay's pod was made from the current spec.
 func (p *reconciliation) isCurrent(r relay) bool {
 	return r.Annotations[resources.TemplateAnnotation] == p.template
@@ -59,8 +73,7 @@ func (p *reconciliation) relayFault(r relay) *cause {
 		// The spec may already have been corrected, in which case this pod is about to be replaced.
 		return only(fault, p.isCurrent(r))
 	case r.unreachable != nil:
-		return wait.because(v1alpha1.ReasonRelayUnreachable,
-			"relay %s does not answer; check its node, and that network policies let the operator reach its admin port: %v", r.Name, r.unreachable)
+		return r.unreachableCause()
 	case r.polling() && lagging(r.report):
 		return wait.because(v1alpha1.ReasonRelayLagging,
 			"relay %s is over %d s behind the log; check the database's load and the relay's CPU", r.Name, maxLagSeconds)

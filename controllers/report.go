@@ -26,7 +26,13 @@ var warningTypes = []string{v1alpha1.PublisherOpen, v1alpha1.RowsUndeliverable, 
 
 // report is the one place where status is written.
 func (p *reconciliation) report(ctx context.Context, object *unstructured.Unstructured) error {
+	// An operator that has just started knows less than the stored status does, until the relays have answered it.
+	p.state.reporting = p.state.reporting || p.cluster.Status.ObservedGeneration != p.cluster.Generation || count(p.relays, relay.awaited) == 0
+	if !p.state.reporting {
+		return nil
+	}
 	conditions, unready := p.conditions()
+	p.recordMetrics(unready)
 	before, after := p.cluster.Status, p.status(conditions)
 	if equality.Semantic.DeepEqual(before, after) ||
 		time.Since(p.state.reportedAt) < detailInterval && equality.Semantic.DeepEqual(withoutDetail(before), withoutDetail(after)) {
@@ -80,16 +86,17 @@ func withoutDetail(status v1alpha1.RealtimeClusterStatus) v1alpha1.RealtimeClust
 	return status
 }
 
-// recordTransitions emits an event when Ready changes its reason, and when a warning starts or ends.
+// recordTransitions emits an event when Ready or UpgradePending changes its reason, and when a warning starts or ends.
 func (p *reconciliation) recordTransitions(before, after []metav1.Condition, unready *cause) {
-	for _, conditionType := range append([]string{v1alpha1.Ready}, warningTypes...) {
+	for _, conditionType := range append([]string{v1alpha1.Ready, v1alpha1.UpgradePending}, warningTypes...) {
 		was, is := meta.FindStatusCondition(before, conditionType), meta.FindStatusCondition(after, conditionType)
 		switch {
 		case is == nil && was != nil:
 			p.events.Eventf(p.cluster, nil, corev1.EventTypeNormal, "Cleared", conditionType, "%s no longer holds", conditionType)
 		case is != nil && (was == nil || was.Reason != is.Reason):
 			severity := corev1.EventTypeWarning
-			if conditionType == v1alpha1.Ready && (unready == nil || unready.category == normal) {
+			if conditionType == v1alpha1.Ready && (unready == nil || unready.category == normal || unready.category == paused) ||
+				is.Reason == v1alpha1.ReasonUpgradeQueued {
 				severity = corev1.EventTypeNormal
 			}
 			p.events.Eventf(p.cluster, nil, severity, is.Reason, conditionType, "%s", is.Message)

@@ -3,6 +3,7 @@ package controllers
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,7 +50,7 @@ var _ = Describe("The schema", func() {
 		Expect(kube.Create(ctx, object, client.DryRunAll)).To(Succeed())
 		file, _, err := resources.RenderConfig(Must(decode(object)).Spec)
 		Expect(err).NotTo(HaveOccurred())
-		Expect(string(file)).NotTo(MatchRegexp(`historyWindow|presenceChannels|rpcChannels|trustSignatures`))
+		Expect(string(file)).NotTo(MatchRegexp(`host|port|name|delay|historyWindow|presenceChannels|rpcChannels|trustSignatures`))
 	})
 
 	It("does not read as Current before the operator has seen the object", func() {
@@ -83,7 +84,7 @@ console: {enabled: true}`
 			"3650d", "3651d", "87601h", "99999999999999999999h", "25", "soon",
 		} {
 			for _, field := range []string{
-				"tuning: {pollingInterval", "tuning: {retention", "tuning: {lateCommitWindow", "drain: {window", "auth: {historyWindow",
+				"tuning: {pollingInterval", "tuning: {retention", "tuning: {lateCommitWindow", "drain: {window", "drain: {delay", "auth: {historyWindow",
 			} {
 				specs = append(specs, fmt.Sprintf("%s: %q}", field, value))
 			}
@@ -106,7 +107,18 @@ console: {enabled: true}`
 
 	DescribeTable("refuses at apply time",
 		func(spec, message string) { Expect(admit(spec)).To(MatchError(ContainSubstring(message))) },
-		Entry(nil, `database: {}`, "urlSecretRef: Required"),
+		Entry(nil, `database: {}`, "either urlSecretRef or host"),
+		Entry(nil, `database: {urlSecretRef: {name: db, key: uri}, host: db, name: app, username: app}`, "either urlSecretRef or host"),
+		Entry(nil, `database: {urlSecretRef: {name: db, key: uri}, passwordSecretRef: {name: a, key: b}}`, "need host"),
+		Entry(nil, `database: {host: db, username: app}`, "host needs name"),
+		Entry(nil, `database: {host: db, name: app}`, "username or usernameSecretRef"),
+		Entry(nil, `rollout: {maxSurge: 0}`, "maxUnavailable must be at least 1"),
+		Entry(nil, `rollout: {maxSurge: "0%", maxUnavailable: 0}`, "maxUnavailable must be at least 1"),
+		Entry(nil, `rollout: {maxSurge: half}`, "a percentage such as"),
+		Entry(nil, `rollout: {maxUnavailable: -1}`, "a percentage such as"),
+		Entry(nil, `disruptionBudget: {minAvailable: 1, maxUnavailable: 1}`, "not both"),
+		Entry(nil, `service: {loadBalancerSourceRanges: [10.0.0.0/8]}`, "need type LoadBalancer"),
+		Entry(nil, `pod: {volumeMounts: [{name: a, mountPath: /etc/tidewire}]}`, "is taken"),
 		Entry(nil, `replicas: -1`, "spec.replicas"),
 		Entry(nil, `tuning: {retention: 1 day}`, "must be a duration such as"),
 		Entry(nil, `database: {urlSecretRef: {name: db, key: uri}, table: "a;b"}`, "spec.database.table"),
@@ -152,7 +164,7 @@ console: {enabled: true}`
 				if field.Default != nil && field.Type != "object" {
 					Expect(strings.Join(strings.Fields(field.Description), " ")).To(ContainSubstring("Default: " + strings.Trim(string(field.Default.Raw), `"`)))
 				}
-				if name != "affinity" {
+				if !slices.Contains([]string{"affinity", "securityContext", "containerSecurityContext"}, name) {
 					check(path+"."+name, field)
 				}
 			}

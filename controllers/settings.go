@@ -66,14 +66,22 @@ func (p *reconciliation) refreshPods(ctx context.Context) error {
 			refresh = time.Now().UTC().Truncate(refreshInterval).Format(time.RFC3339)
 			p.requeueAfter = min(p.requeueAfter, refreshInterval)
 		}
-		if relay.Annotations[resources.RevisionAnnotation] == p.settings.revision && relay.Annotations[refreshAnnotation] == refresh {
-			continue
+		if err := p.annotate(ctx, relay.Pod, map[string]string{resources.RevisionAnnotation: p.settings.revision, refreshAnnotation: refresh}); err != nil {
+			return err
 		}
-		pod := relay.DeepCopy()
-		pod.Annotations = labels.Merge(pod.Annotations, map[string]string{resources.RevisionAnnotation: p.settings.revision, refreshAnnotation: refresh})
-		if err := p.client.Patch(ctx, pod, client.MergeFrom(relay.Pod)); client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("annotating pod %s: %w", pod.Name, err)
-		}
+	}
+	return nil
+}
+
+// annotate sends no request if the pod has these annotations already.
+func (p *reconciliation) annotate(ctx context.Context, pod *corev1.Pod, annotations map[string]string) error {
+	changed := pod.DeepCopy()
+	changed.Annotations = labels.Merge(pod.Annotations, annotations)
+	if maps.Equal(changed.Annotations, pod.Annotations) {
+		return nil
+	}
+	if err := p.client.Patch(ctx, changed, client.MergeFrom(pod)); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("annotating pod %s: %w", pod.Name, err)
 	}
 	return nil
 }

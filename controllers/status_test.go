@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/controllers/resources"
@@ -142,6 +143,26 @@ var _ = Describe("Status", func() {
 		Eventually(s.events).Should(ContainElements("Warning LongTransaction", "Normal Cleared"))
 	})
 
+	It("is exported as the metrics that the alerts read, until the RealtimeCluster is deleted", func() {
+		gauges := func() map[string]float64 {
+			values := map[string]float64{}
+			for _, family := range Must(metrics.Registry.Gather()) {
+				for _, series := range family.Metric {
+					if strings.Contains(fmt.Sprint(series.Label), o.namespace) && series.Gauge != nil {
+						values[family.GetName()] = series.Gauge.GetValue()
+					}
+				}
+			}
+			return values
+		}
+		s := o.deploy("chat", "replicas: 2")
+		Expect(gauges()).To(Equal(map[string]float64{"tidewire_cluster_stalled": 0, "tidewire_cluster_wanted_relays": 2, "tidewire_cluster_ready_relays": 2}))
+		s.change(`{resources: {limits: {memory: 512m}}}`)
+		Expect(gauges()).To(HaveKeyWithValue("tidewire_cluster_stalled", 1.0))
+		Expect(kube.Delete(ctx, manifest(o.namespace, "chat", ""))).To(Succeed())
+		Eventually(gauges).Should(BeEmpty())
+	})
+
 	It("sums connections for kubectl get, and does not write each change of them", func() {
 		s := o.deploy("chat", "replicas: 2")
 		o.takeRequests()
@@ -166,6 +187,9 @@ var _ = Describe("Status", func() {
 		}
 		o.deploy("chat", "replicas: 1")
 		silent[0].await(kstatus.InProgressStatus, v1alpha1.ReasonRelayUnreachable)
+		Expect(silent[0].conditions()).To(And(
+			HaveKeyWithValue(v1alpha1.Delivering, "Unknown RelayUnreachable"),
+			HaveKeyWithValue(v1alpha1.DatabaseReady, "Unknown NoReports"), HaveKeyWithValue(v1alpha1.ConfigCurrent, "Unknown NoReports")))
 		silent[0].relays[0].recovers()
 		silent[0].await(kstatus.CurrentStatus, v1alpha1.ReasonDelivering)
 	})

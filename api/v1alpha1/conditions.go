@@ -9,10 +9,13 @@ const (
 	ConfigCurrent = "ConfigCurrent"
 )
 
-// Conditions that are present only while true. While Ready is false, exactly one of the first two is true.
+// Conditions that are present only while true. While Ready is false, exactly one of the first three is true.
 const (
 	Reconciling       = "Reconciling"
 	Stalled           = "Stalled"
+	Paused            = "Paused"
+	UpgradePending    = "UpgradePending"
+	Upgrading         = "Upgrading"
 	PublisherOpen     = "PublisherOpen"
 	RowsUndeliverable = "RowsUndeliverable"
 	ConsumerLagging   = "ConsumerLagging"
@@ -33,6 +36,10 @@ const (
 	ReasonMigrating         = "Migrating"
 	ReasonRollingOut        = "RollingOut"
 	ReasonConfigPropagating = "ConfigPropagating"
+	ReasonPaused            = "Paused"
+	ReasonUpgradeQueued     = "UpgradeQueued"
+	ReasonUpgradeHalted     = "UpgradeHalted"
+	ReasonUpgradeStarted    = "UpgradeStarted"
 	ReasonNoReports         = "NoReports"
 )
 
@@ -51,6 +58,7 @@ const (
 	ReasonContainerFailed  = "ContainerFailed"
 	ReasonRelayUnreachable = "RelayUnreachable"
 	ReasonRelayLagging     = "RelayLagging"
+	ReasonDeploymentPaused = "DeploymentPaused"
 	ReasonRolloutStuck     = "RolloutStuck"
 )
 

@@ -2,7 +2,9 @@ package v1alpha1
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
 // RealtimeCluster runs relays that deliver the rows of a PostgreSQL table to browsers, over WebSocket and SSE.
@@ -48,6 +50,8 @@ type RealtimeClusterSpec struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000
 	Replicas *int32 `json:"replicas,omitempty"`
+	// Stop the operator from changing anything, even the number of relays. Status is still reported. Default: false.
+	Paused bool `json:"paused,omitempty"`
 
 	// The PostgreSQL database that holds the messages.
 	Database Database `json:"database"`
@@ -94,6 +98,49 @@ type RealtimeClusterSpec struct {
 	// +kubebuilder:default={}
 	// +optional
 	Service Service `json:"service,omitzero"`
+	// How many relays are replaced at a time.
+	// +optional
+	Rollout Rollout `json:"rollout,omitzero"`
+	// How many relays may be evicted at a time, as when a node is drained. Default: one.
+	// +optional
+	DisruptionBudget DisruptionBudget `json:"disruptionBudget,omitzero"`
+	// Set, even to {}, to close the relays' admin port to all but the operator and the peers named here.
+	NetworkPolicy *NetworkPolicy `json:"networkPolicy,omitempty"`
+}
+
+// Rollout is the rolling update strategy of the relays' Deployment.
+// +kubebuilder:validation:XValidation:rule="!has(self.maxSurge) || !(string(self.maxSurge) in ['0', '0%']) || has(self.maxUnavailable) && !(string(self.maxUnavailable) in ['0', '0%'])",message="with a maxSurge of 0, maxUnavailable must be at least 1"
+type Rollout struct {
+	// How many extra pods a rollout may start, as a number or a percentage. With fewer than all, a client may
+	// have to reconnect more than once. Default: 100%.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 1000 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a number up to 1000, or a percentage such as 25%"
+	MaxSurge *intstr.IntOrString `json:"maxSurge,omitempty"`
+	// How many relays a rollout may stop before their replacements are ready, as a number or a percentage. Default: 0.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 1000 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a number up to 1000, or a percentage such as 25%"
+	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
+}
+
+// DisruptionBudget is the limit in the relays' PodDisruptionBudget.
+// +kubebuilder:validation:XValidation:rule="!has(self.minAvailable) || !has(self.maxUnavailable)",message="set minAvailable or maxUnavailable, not both"
+type DisruptionBudget struct {
+	// How many relays an eviction may leave unavailable, as a number or a percentage. With 0, a node's drain waits
+	// until you move its relays with a rollout. Default: 1.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 1000 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a number up to 1000, or a percentage such as 25%"
+	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
+	// How many relays must stay available, as a number or a percentage. It replaces maxUnavailable.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 1000 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a number up to 1000, or a percentage such as 25%"
+	MinAvailable *intstr.IntOrString `json:"minAvailable,omitempty"`
+}
+
+// NetworkPolicy says who may reach the admin port. The public port stays open to all.
+type NetworkPolicy struct {
+	// Peers other than the operator, such as Prometheus, that may reach port 9090. Default: none.
+	// +kubebuilder:validation:MaxItems=32
+	AdminFrom []networkingv1.NetworkPolicyPeer `json:"adminFrom,omitempty"`
 }
 
 // Metadata is added to an object that the operator makes.
@@ -123,6 +170,22 @@ type Pod struct {
 	PriorityClassName string `json:"priorityClassName,omitempty"`
 	// The pods' ServiceAccount. Its token is never mounted. Default: the namespace's default.
 	ServiceAccountName string `json:"serviceAccountName,omitempty"`
+	// Fields to set over the pod's own security context, which is non-root with the default seccomp profile.
+	SecurityContext *corev1.PodSecurityContext `json:"securityContext,omitempty"`
+	// Fields to set over the security context of the relay and the migration, which has a read-only root,
+	// no capabilities and no privilege escalation.
+	ContainerSecurityContext *corev1.SecurityContext `json:"containerSecurityContext,omitempty"`
+	// Environment variables of the relay and the migration. One replaces the operator's of the same name.
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=64
+	Env []corev1.EnvVar `json:"env,omitempty"`
+	// Where the relay and the migration mount extraVolumes.
+	// +listType=map
+	// +listMapKey=mountPath
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:XValidation:rule="self.all(m, m.mountPath != '/etc/tidewire')",message="the path /etc/tidewire is taken"
+	VolumeMounts []corev1.VolumeMount `json:"volumeMounts,omitempty"`
 	// Containers such as a database proxy. They run as native sidecars, so they start before the relay and
 	// outlive its drain. One with no securityContext gets the relay's.
 	// +listType=map
@@ -130,7 +193,7 @@ type Pod struct {
 	// +kubebuilder:validation:MaxItems=16
 	// +kubebuilder:validation:XValidation:rule="self.all(c, c.name != 'relay' && c.name != 'migrate')",message="the names relay and migrate are taken"
 	ExtraContainers []corev1.Container `json:"extraContainers,omitempty"`
-	// Volumes for the extra containers.
+	// Volumes for volumeMounts and for the extra containers.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=32
@@ -139,6 +202,8 @@ type Pod struct {
 }
 
 // Service shapes the Service in front of the relays.
+// +kubebuilder:validation:XValidation:rule="!(has(self.loadBalancerClass) || has(self.loadBalancerSourceRanges)) || self.type == 'LoadBalancer'",message="loadBalancerClass and loadBalancerSourceRanges need type LoadBalancer"
+// +kubebuilder:validation:XValidation:rule="self.type != 'LoadBalancer' || oldSelf.type != 'LoadBalancer' || (has(self.loadBalancerClass) ? has(oldSelf.loadBalancerClass) && self.loadBalancerClass == oldSelf.loadBalancerClass : !has(oldSelf.loadBalancerClass))",message="a load balancer's class cannot be changed: set type to ClusterIP first"
 type Service struct {
 	Metadata `json:",inline"`
 
@@ -146,6 +211,13 @@ type Service struct {
 	// +kubebuilder:default=ClusterIP
 	// +kubebuilder:validation:Enum=ClusterIP;NodePort;LoadBalancer
 	Type corev1.ServiceType `json:"type,omitempty"`
+	// Which implementation provides the load balancer. Default: the cluster's own.
+	// +kubebuilder:validation:MaxLength=317
+	LoadBalancerClass *string `json:"loadBalancerClass,omitempty"`
+	// The CIDR ranges, such as 10.0.0.0/8, from which the load balancer accepts clients. Default: all.
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MaxLength=64
+	LoadBalancerSourceRanges []string `json:"loadBalancerSourceRanges,omitempty"`
 }
 
 // RealtimeClusterStatus is what the operator and the relays observed.
@@ -154,7 +226,7 @@ type RealtimeClusterStatus struct {
 	// +default=-1
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// Ready, DatabaseReady, SchemaReady, Delivering and ConfigCurrent; and, while they are true, Reconciling,
-	// Stalled, PublisherOpen, RowsUndeliverable, ConsumerLagging and UpkeepFailing.
+	// Stalled, Paused, UpgradePending, Upgrading, PublisherOpen, RowsUndeliverable, ConsumerLagging and UpkeepFailing.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`

@@ -31,10 +31,33 @@ type SecretKeyRef struct {
 }
 
 // Database says how to reach PostgreSQL and what to use in it.
+// +kubebuilder:validation:XValidation:rule="has(self.urlSecretRef) != has(self.host)",message="set either urlSecretRef or host"
+// +kubebuilder:validation:XValidation:rule="has(self.host) || !(has(self.port) || has(self.name) || has(self.username) || has(self.usernameSecretRef) || has(self.passwordSecretRef))",message="port, name, username, usernameSecretRef and passwordSecretRef need host"
+// +kubebuilder:validation:XValidation:rule="!has(self.host) || has(self.name) && has(self.username) != has(self.usernameSecretRef)",message="host needs name, and either username or usernameSecretRef"
 type Database struct {
 	// The connection URL, such as postgres://user:password@host/name. A new value reaches running relays.
-	URLSecretRef SecretKeyRef `json:"urlSecretRef"`
-	// A URL with the right to create the schema, seen only by the migration. Default: urlSecretRef.
+	URLSecretRef *SecretKeyRef `json:"urlSecretRef,omitempty"`
+	// In place of a URL: the PostgreSQL server's name or address, or the directory of its socket.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Host string `json:"host,omitempty"`
+	// With host: the server's port. Default: 5432.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	Port int32 `json:"port,omitempty"`
+	// With host: the name of the database.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	Name string `json:"name,omitempty"`
+	// With host: the user, where no Secret holds it.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Username string `json:"username,omitempty"`
+	// With host: the user. A new value reaches running relays.
+	UsernameSecretRef *SecretKeyRef `json:"usernameSecretRef,omitempty"`
+	// With host: the password, as it is, with no percent-encoding. A new value reaches running relays.
+	PasswordSecretRef *SecretKeyRef `json:"passwordSecretRef,omitempty"`
+	// A URL with the right to create the schema, seen only by the migration. Default: the relays' own login.
 	MigrationURLSecretRef *SecretKeyRef `json:"migrationURLSecretRef,omitempty"`
 	// Certificates for the connection.
 	// +optional
@@ -81,8 +104,12 @@ type Tuning struct {
 
 // Drain paces a shutdown.
 type Drain struct {
-	// The time over which a stopping relay closes its connections, from 0s to 1h. The preStop pause and the
-	// grace period follow from it, so a change replaces the relays. Default: 20s.
+	// How long a stopping relay goes on serving as usual, so that load balancers can drop it first, from 0s to 1h.
+	// A change replaces the relays. Default: a quarter of window, from 2 to 5 seconds.
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+([dhms]|[mun]s))+$') || (self.contains('d') ? self == '0d' : duration(self) <= duration('1h'))",message="must be between 0s and 1h"
+	Delay Duration `json:"delay,omitempty"`
+	// The time over which a stopping relay closes its connections, from 0s to 1h. The grace period
+	// follows from it, so a change replaces the relays. Default: 20s.
 	// +kubebuilder:default="20s"
 	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+([dhms]|[mun]s))+$') || (self.contains('d') ? self == '0d' : duration(self) <= duration('1h'))",message="must be between 0s and 1h"
 	Window Duration `json:"window,omitempty"`

@@ -33,9 +33,9 @@ func main() {
 		debug.SetGCPercent(50)
 	}
 
-	var options controllers.Options
+	options := controllers.Options{Namespace: os.Getenv("POD_NAMESPACE")}
 	base := manager.Options{
-		LeaderElectionNamespace:       os.Getenv("POD_NAMESPACE"),
+		LeaderElectionNamespace:       options.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 		Metrics:                       server.Options{SecureServing: true, FilterProvider: filters.WithAuthenticationAndAuthorization},
 	}
@@ -50,6 +50,7 @@ func main() {
 	flags := command.Flags()
 	flags.StringVar(&options.RelayImage, "relay-image", "", "image for specs that name none (default: the operator's own)")
 	flags.StringSliceVar(&options.Namespaces, "namespaces", nil, "namespaces to watch (default: all)")
+	flags.IntVar(&options.ConcurrentUpgrades, "concurrent-upgrades", 3, "how many RealtimeClusters a new operator rolls out at a time")
 	flags.BoolVar(&base.LeaderElection, "leader-elect", true, "work only while holding the lease")
 	flags.StringVar(&base.LeaderElectionID, "lease", "tidewire-operator", "name of that lease, in the pod's namespace")
 	flags.StringVar(&base.Metrics.BindAddress, "metrics-listen", "0", "address for metrics, over TLS and behind RBAC; 0 for none")
@@ -64,6 +65,9 @@ func run(ctx context.Context, base manager.Options, options controllers.Options)
 	log.SetLogger(logger)
 	klog.SetLogger(logger)
 
+	if options.ConcurrentUpgrades < 1 {
+		return errors.New("--concurrent-upgrades must be at least 1")
+	}
 	cluster, err := config.GetConfig()
 	if err != nil {
 		return err

@@ -11,6 +11,36 @@ metadata:
     app.kubernetes.io/instance: "tidewire"
     app.kubernetes.io/version: "0.1.0"
 ---
+# Source: tidewire/templates/access.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tidewire-operator-view
+  labels:
+    app.kubernetes.io/name: tidewire-operator
+    app.kubernetes.io/instance: "tidewire"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [tidewire.dev], resources: [realtimeclusters], verbs: [get, list, watch]}
+  - {apiGroups: [tidewire.dev], resources: [realtimeclusters/status, realtimeclusters/scale], verbs: [get]}
+---
+# Source: tidewire/templates/access.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tidewire-operator-edit
+  labels:
+    app.kubernetes.io/name: tidewire-operator
+    app.kubernetes.io/instance: "tidewire"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [tidewire.dev], resources: [realtimeclusters], verbs: [get, list, watch, create, update, patch, delete, deletecollection]}
+  - {apiGroups: [tidewire.dev], resources: [realtimeclusters/scale], verbs: [get, update, patch]}
+
+---
 # Source: tidewire/templates/metrics.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -63,6 +93,7 @@ rules:
     - services
     verbs:
     - create
+    - delete
     - get
     - list
     - patch
@@ -89,6 +120,7 @@ rules:
     - deployments
     verbs:
     - create
+    - delete
     - get
     - list
     - patch
@@ -111,11 +143,23 @@ rules:
     - create
     - patch
   - apiGroups:
+    - networking.k8s.io
+    resources:
+    - networkpolicies
+    verbs:
+    - create
+    - delete
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
     - policy
     resources:
     - poddisruptionbudgets
     verbs:
     - create
+    - delete
     - get
     - list
     - patch
@@ -125,11 +169,13 @@ rules:
     resources:
     - realtimeclusters
     verbs:
+    - get
     - list
     - watch
   - apiGroups:
     - tidewire.dev
     resources:
+    - realtimeclusters/finalizers
     - realtimeclusters/status
     verbs:
     - update
@@ -259,7 +305,8 @@ spec:
       serviceAccountName: tidewire-operator
       securityContext:
         runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: operator
           image: "localhost/tidewire:0.1.0"
@@ -267,6 +314,7 @@ spec:
           command: [/tidewire-operator]
           args:
             - --lease=tidewire-operator
+            - --concurrent-upgrades=3
             - --health-listen=:8081
             - --metrics-listen=:8443
           env:
@@ -292,6 +340,53 @@ spec:
               memory: 64Mi
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
+
+---
+# Source: tidewire/templates/access.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tidewire-operator
+  labels:
+    app.kubernetes.io/name: tidewire-operator
+    app.kubernetes.io/instance: "tidewire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [tidewire.dev], apiVersions: ["*"], resources: [realtimeclusters], operations: [CREATE, UPDATE]}
+  variables:
+    - {name: spec, expression: dyn(object.spec)}
+    - {name: old, expression: dyn(oldObject.spec)}
+    - name: atMostScales
+      expression: >-
+        request.operation == 'UPDATE'
+        && variables.spec.all(field, field == 'replicas' || field in variables.old && variables.spec[field] == variables.old[field])
+        && variables.old.all(field, field == 'replicas' || field in variables.spec)
+  validations:
+    - expression: >-
+        variables.atMostScales
+        || authorizer.group('apps').resource('deployments').namespace(request.namespace).check('create').allowed()
+      reason: Forbidden
+      message: >-
+        a RealtimeCluster's pods can use any Secret and ServiceAccount in their namespace, so setting
+        anything but spec.replicas takes the right to create Deployments there
+---
+# Source: tidewire/templates/access.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tidewire-operator
+  labels:
+    app.kubernetes.io/name: tidewire-operator
+    app.kubernetes.io/instance: "tidewire"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: tidewire-operator
+  validationActions: [Deny]

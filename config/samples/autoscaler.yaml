@@ -1,4 +1,9 @@
 # Scales the RealtimeCluster, not its Deployment. Leave spec.replicas out of the RealtimeCluster's manifest.
+# It needs the relays' metric in the custom metrics API. With prometheus-adapter, this rule puts it there:
+#
+#   - seriesQuery: tidewire_connections{namespace!="",pod!=""}
+#     resources: {template: <<.Resource>>}
+#     metricsQuery: sum by (<<.GroupBy>>) (<<.Series>>{<<.LabelMatchers>>})
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
@@ -8,10 +13,10 @@ spec:
   minReplicas: 2
   maxReplicas: 10
   metrics:
-    - type: Resource
-      resource:
-        name: cpu
-        target: {type: AverageValue, averageValue: 500m}
+    - type: Pods
+      pods:
+        metric: {name: tidewire_connections}
+        target: {type: AverageValue, averageValue: "10000"}
   behavior:
     # Removing a relay makes its clients reconnect, so do it seldom, and one at a time.
     scaleDown:

@@ -1,15 +1,11 @@
 # Sends the realtime paths of the app's own host to the relays. /_broadcast stays inside the cluster.
+# The controller must pass WebSockets, and must neither buffer a response nor limit how long it lasts.
+# Traefik does all of that by default. Add ingressClassName if the cluster has no default class.
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   name: chat
-  annotations:
-    # For ingress-nginx. Other controllers need the same: long timeouts and no response buffering.
-    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
-    nginx.ingress.kubernetes.io/proxy-send-timeout: "3600"
-    nginx.ingress.kubernetes.io/proxy-buffering: "off"
 spec:
-  ingressClassName: nginx
   rules:
     - host: app.example.com
       http:

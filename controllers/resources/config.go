@@ -13,15 +13,18 @@ import (
 
 // RenderConfig writes the relay's file, and checks it with the relay's own parser.
 func RenderConfig(spec v1alpha1.RealtimeClusterSpec) ([]byte, config.Config, error) {
-	auth := spec.Auth
+	auth, database := spec.Auth, spec.Database
 	auth.StreamKeySecretRef, auth.PublishKeySecretRef, auth.JWTKeySecretRef = nil, nil, nil
 	sections := map[string]any{
-		"database": config.Database{Schema: spec.Database.Schema, Table: spec.Database.Table},
-		"tuning":   spec.Tuning,
-		"drain":    spec.Drain,
-		"auth":     auth,
-		"limits":   spec.Limits,
-		"console":  spec.Console,
+		"database": config.Database{
+			Host: database.Host, Port: int(database.Port), Name: database.Name, Username: database.Username,
+			Schema: database.Schema, Table: database.Table,
+		},
+		"tuning":  spec.Tuning,
+		"drain":   spec.Drain,
+		"auth":    auth,
+		"limits":  spec.Limits,
+		"console": spec.Console,
 	}
 	if spec.Rails != nil {
 		rails := *spec.Rails
@@ -39,6 +42,8 @@ func RenderConfig(spec v1alpha1.RealtimeClusterSpec) ([]byte, config.Config, err
 // fitDrain caps drain.window at the shortest window for which a running pod was made. Old pods read
 // the same config file as new ones, and a longer drain would outlast their grace period.
 func fitDrain(spec v1alpha1.RealtimeClusterSpec, window time.Duration, pods []corev1.Pod) v1alpha1.RealtimeClusterSpec {
+	// A pod spends the delay in its preStop hook, so the relay must not wait for it again.
+	spec.Drain.Delay = ""
 	for _, pod := range pods {
 		allowed, err := time.ParseDuration(pod.Annotations[windowAnnotation])
 		if err == nil && allowed >= 0 && allowed < window {

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
+	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -28,22 +29,29 @@ const (
 	// RevisionAnnotation is mounted beside the settings, and the relay reports its value when it has read them.
 	RevisionAnnotation = "tidewire.dev/revision"
 
+	// istioAnnotation lists ports that bypass Istio's proxy. Under strict mTLS the operator could not reach the admin port otherwise.
+	istioAnnotation = "traffic.sidecar.istio.io/excludeInboundPorts"
+
 	// A relay exits within 8 seconds of its window's end.
 	exitSeconds = 10
 
 	httpPort, adminPort = 8080, 9090
 )
 
-func buildDeployment(cluster *v1alpha1.RealtimeCluster, window time.Duration) *appsv1.Deployment {
+func buildDeployment(cluster *v1alpha1.RealtimeCluster, drain config.Drain) *appsv1.Deployment {
 	secrets := RelaySecrets(cluster)
-	windowSeconds := int64(math.Ceil(window.Seconds()))
+	windowSeconds := int64(math.Ceil(drain.Window.Seconds()))
 	// The pause lets proxies drop the pod before its first client is told to reconnect.
 	preStopSeconds := min(max(windowSeconds/4, 2), 5)
+	if cluster.Spec.Drain.Delay != "" {
+		preStopSeconds = int64(math.Ceil(drain.Delay.Seconds()))
+	}
 
 	pod := buildPod(cluster, Relay, "serve", secrets)
 	pod.Annotations = labels.Merge(pod.Annotations, map[string]string{
-		windowAnnotation: window.String(),
+		windowAnnotation: drain.Window.Duration.String(),
 		MountsAnnotation: Digest(secrets),
+		istioAnnotation:  withAdminPort(pod.Annotations[istioAnnotation]),
 		// The operator sets the real revision on each pod, because changing it here would start a rollout.
 		RevisionAnnotation: "new",
 	})
@@ -61,11 +69,14 @@ func buildDeployment(cluster *v1alpha1.RealtimeCluster, window time.Duration) *a
 
 	relay := &pod.Spec.Containers[0]
 	relay.Args = append(relay.Args, "--listen", fmt.Sprint(":", httpPort), "--admin-listen", fmt.Sprint(":", adminPort))
-	relay.Env = append(relay.Env, revision)
+	relay.Env = withEnv(relay.Env, revision)
 	relay.Ports = []corev1.ContainerPort{{Name: httpPortName, ContainerPort: httpPort}, {Name: AdminPortName, ContainerPort: adminPort}}
 	relay.ReadinessProbe = probe("/readyz", 1)
 	relay.LivenessProbe = probe("/healthz", 10)
-	relay.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: preStopSeconds}}}
+	// Kubernetes before 1.33 refuses a sleep of zero.
+	if preStopSeconds > 0 {
+		relay.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: preStopSeconds}}}
+	}
 	pod.Annotations[TemplateAnnotation] = Digest(pod)
 
 	return &appsv1.Deployment{
@@ -79,12 +90,21 @@ func buildDeployment(cluster *v1alpha1.RealtimeCluster, window time.Duration) *a
 				Type: appsv1.RollingUpdateDeploymentStrategyType,
 				// With all new pods started at once, a drained client seldom lands on a pod that drains next.
 				RollingUpdate: &appsv1.RollingUpdateDeployment{
-					MaxUnavailable: new(intstr.FromInt32(0)),
-					MaxSurge:       new(intstr.FromString("100%")),
+					MaxUnavailable: cmp.Or(cluster.Spec.Rollout.MaxUnavailable, new(intstr.FromInt32(0))),
+					MaxSurge:       cmp.Or(cluster.Spec.Rollout.MaxSurge, new(intstr.FromString("100%"))),
 				},
 			},
 		},
 	}
+}
+
+// withAdminPort adds the admin port to a comma-separated list.
+func withAdminPort(list string) string {
+	ports := strings.Fields(strings.ReplaceAll(list, ",", " "))
+	if port := strconv.Itoa(adminPort); !slices.Contains(ports, port) {
+		ports = append(ports, port)
+	}
+	return strings.Join(ports, ",")
 }
 
 // probe tolerates slow answers, because restarting a busy relay only moves its load to the others.

@@ -2,7 +2,9 @@ package resources
 
 import (
 	"cmp"
+	"encoding/json"
 	"path"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,10 +42,11 @@ func buildPod(cluster *v1alpha1.RealtimeCluster, component, command string, secr
 	if limit := spec.Resources.Limits.Memory().Value(); limit > 0 {
 		env = append(env, corev1.EnvVar{Name: "GOMEMLIMIT", Value: strconv.FormatInt(limit/100*config.MemoryPercent, 10)})
 	}
+	security := overlay(restricted(), pod.ContainerSecurityContext)
 	for i := range pod.ExtraContainers {
 		sidecar := &pod.ExtraContainers[i]
 		sidecar.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
-		sidecar.SecurityContext = cmp.Or(sidecar.SecurityContext, restricted())
+		sidecar.SecurityContext = cmp.Or(sidecar.SecurityContext, security)
 	}
 
 	return corev1.PodTemplateSpec{
@@ -55,20 +58,20 @@ func buildPod(cluster *v1alpha1.RealtimeCluster, component, command string, secr
 				Image:                    spec.Image,
 				ImagePullPolicy:          spec.ImagePullPolicy,
 				Args:                     []string{command, "--config", path.Join(MountPath, ConfigFile)},
-				Env:                      env,
+				Env:                      withEnv(env, pod.Env...),
 				Resources:                spec.Resources,
-				VolumeMounts:             []corev1.VolumeMount{{Name: volumeName, MountPath: MountPath, ReadOnly: true}},
-				SecurityContext:          restricted(),
+				VolumeMounts:             append([]corev1.VolumeMount{{Name: volumeName, MountPath: MountPath, ReadOnly: true}}, pod.VolumeMounts...),
+				SecurityContext:          security,
 				TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 			}},
 			Volumes: append([]corev1.Volume{{
 				Name:         volumeName,
 				VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: sources}},
 			}}, pod.ExtraVolumes...),
-			SecurityContext: &corev1.PodSecurityContext{
+			SecurityContext: overlay(&corev1.PodSecurityContext{
 				RunAsNonRoot:   new(true),
 				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-			},
+			}, pod.SecurityContext),
 			AutomountServiceAccountToken: new(false),
 			// A Service named tidewire or database would otherwise add variables under our prefixes.
 			EnableServiceLinks: new(false),
@@ -82,6 +85,21 @@ func buildPod(cluster *v1alpha1.RealtimeCluster, component, command string, secr
 	}
 }
 
+// withEnv adds variables, each in place of any that has its name.
+func withEnv(env []corev1.EnvVar, added ...corev1.EnvVar) []corev1.EnvVar {
+	for _, variable := range added {
+		env = append(slices.DeleteFunc(env, func(v corev1.EnvVar) bool { return v.Name == variable.Name }), variable)
+	}
+	return env
+}
+
+// overlay sets on defaults the fields that are set in changes. Plain API values always survive this round trip.
+func overlay[T any](defaults, changes *T) *T {
+	encoded, _ := json.Marshal(changes)
+	_ = json.Unmarshal(encoded, defaults)
+	return defaults
+}
+
 // fileVariable points a variable at the mounted file of the same name.
 func fileVariable(name string) corev1.EnvVar {
 	return corev1.EnvVar{Name: name, Value: path.Join(MountPath, name)}
@@ -93,48 +111,4 @@ func restricted() *corev1.SecurityContext {
 		ReadOnlyRootFilesystem:   new(true),
 		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 	}
-}
-
-// SecretFile is one Secret key, mounted as a file that Variable names.
-type SecretFile struct {
-	v1alpha1.SecretKeyRef
-	Variable string
-}
-
-func databaseSecrets(url v1alpha1.SecretKeyRef, tls v1alpha1.DatabaseTLS) []SecretFile {
-	files := []SecretFile{{url, config.DatabaseURLVar + config.FileSuffix}}
-	if tls.CASecretRef != nil {
-		files = append(files, SecretFile{*tls.CASecretRef, "PGSSLROOTCERT"})
-	}
-	if cert := tls.ClientCertSecretRef; cert != nil {
-		files = append(files,
-			SecretFile{v1alpha1.SecretKeyRef{Name: cert.Name, Key: corev1.TLSCertKey}, "PGSSLCERT"},
-			SecretFile{v1alpha1.SecretKeyRef{Name: cert.Name, Key: corev1.TLSPrivateKeyKey}, "PGSSLKEY"})
-	}
-	return files
-}
-
-func MigrationSecrets(cluster *v1alpha1.RealtimeCluster) []SecretFile {
-	database := cluster.Spec.Database
-	if database.MigrationURLSecretRef != nil {
-		return databaseSecrets(*database.MigrationURLSecretRef, database.TLS)
-	}
-	return databaseSecrets(database.URLSecretRef, database.TLS)
-}
-
-func RelaySecrets(cluster *v1alpha1.RealtimeCluster) []SecretFile {
-	spec := cluster.Spec
-	files := databaseSecrets(spec.Database.URLSecretRef, spec.Database.TLS)
-	addKey := func(ref *v1alpha1.SecretKeyRef, variable string) {
-		if ref != nil {
-			files = append(files, SecretFile{*ref, variable + config.FileSuffix})
-		}
-	}
-	addKey(spec.Auth.StreamKeySecretRef, config.StreamKeyVar)
-	addKey(spec.Auth.PublishKeySecretRef, config.PublishKeyVar)
-	addKey(spec.Auth.JWTKeySecretRef, config.JWTKeyVar)
-	if spec.Rails != nil {
-		addKey(spec.Rails.RPCKeySecretRef, config.RPCKeyVar)
-	}
-	return files
 }

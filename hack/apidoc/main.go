@@ -15,6 +15,11 @@ import (
 
 // Kubernetes documents these types itself.
 var kubernetesTypes = map[string]string{
+	"adminFrom":                 "list of NetworkPolicyPeer",
+	"containerSecurityContext":  "SecurityContext",
+	"env":                       "list of EnvVar",
+	"securityContext":           "PodSecurityContext",
+	"volumeMounts":              "list of VolumeMount",
 	"affinity":                  "Affinity",
 	"conditions":                "list of Condition",
 	"extraContainers":           "list of Container",
@@ -74,6 +79,8 @@ func typeName(name string, field apiextensionsv1.JSONSchemaProps) string {
 		return kubernetesTypes[name]
 	case strings.HasSuffix(name, "SecretRef"):
 		return "{" + strings.Join(field.Required, ", ") + "}"
+	case field.XIntOrString:
+		return "integer or percentage"
 	case field.Items != nil:
 		return "list of " + field.Items.Schema.Type
 	case field.AdditionalProperties != nil:

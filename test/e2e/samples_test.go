@@ -32,6 +32,10 @@ var _ = Describe("The samples", onNode, func() {
 		kubectl("wait", "--for=condition=Established", "crd/httproutes.gateway.networking.k8s.io")
 		app.kubectl("apply", "--filename", sample("httproute.yaml"))
 		app.kubectl("apply", "--dry-run=server", "--filename", sample("cloudnativepg.yaml"))
+		app.kubectl("apply", "--dry-run=server", "--filename", sample("database-parts.yaml"))
+		kubectl("apply", "--server-side", "--filename", process.InCheckout(".tools", "keda"))
+		kubectl("wait", "--for=condition=Established", "crd/scaledobjects.keda.sh")
+		app.kubectl("apply", "--filename", sample("keda.yaml"))
 		app.kubectl("create", "configmap", "argocd-cm")
 		app.kubectl("patch", "configmap", "argocd-cm", "--patch-file", sample("argocd-health.yaml"))
 

@@ -11,6 +11,7 @@ rules:
   - services
   verbs:
   - create
+  - delete
   - get
   - list
   - patch
@@ -37,6 +38,7 @@ rules:
   - deployments
   verbs:
   - create
+  - delete
   - get
   - list
   - patch
@@ -59,11 +61,23 @@ rules:
   - create
   - patch
 - apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
   - policy
   resources:
   - poddisruptionbudgets
   verbs:
   - create
+  - delete
   - get
   - list
   - patch
@@ -73,11 +87,13 @@ rules:
   resources:
   - realtimeclusters
   verbs:
+  - get
   - list
   - watch
 - apiGroups:
   - tidewire.dev
   resources:
+  - realtimeclusters/finalizers
   - realtimeclusters/status
   verbs:
   - update

@@ -4,6 +4,9 @@ metadata:
   name: {{ include "tidewire.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "tidewire.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 
 {{- $rules := (.Files.Get "files/role.yaml" | fromYaml).rules }}
 {{- range .Values.watchNamespaces | default (list "") }}

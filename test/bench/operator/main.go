@@ -85,7 +85,7 @@ func create(ctx context.Context, kube client.Client, namespace, name, url string
 	check(kube.Create(ctx, &corev1.Secret{ObjectMeta: named, StringData: map[string]string{"uri": url}}))
 	cluster := &v1alpha1.RealtimeCluster{ObjectMeta: named, Spec: v1alpha1.RealtimeClusterSpec{
 		Replicas: &replicas,
-		Database: v1alpha1.Database{URLSecretRef: v1alpha1.SecretKeyRef{Name: name, Key: "uri"}},
+		Database: v1alpha1.Database{URLSecretRef: &v1alpha1.SecretKeyRef{Name: name, Key: "uri"}},
 	}}
 	check(kube.Create(ctx, cluster))
 	return cluster
