@@ -60,8 +60,8 @@ type Conn struct {
 	subscriptions []*Subscription
 	listeners     []*Listener
 	replays       int
-	// page is held by the one replay that is filling the outbox.
-	page chan struct{}
+	// shares is made for the first replay.
+	shares *replayShares
 }
 
 // Refusal returns why a new connection cannot be served now, or nil.
@@ -89,7 +89,7 @@ func (h *Hub) Refusal() *Reason {
 func (t *Turn) Connect(peer socket.Conn, address eventlog.Address, client Client) *Conn {
 	conn := &Conn{hub: t.hub, client: client, address: address, opened: time.Now()}
 	conn.ctx, conn.cancel = context.WithCancel(context.Background())
-	conn.out = socket.NewOutbox(peer, t.hub.budget, conn)
+	conn.out = socket.NewOutbox(peer, &t.hub.backlogs, conn)
 	t.hub.conns.add(conn)
 	client.Connections().Inc()
 	return conn
@@ -103,10 +103,10 @@ func (c *Conn) Address() eventlog.Address { return c.address }
 
 // Send writes a frame that needs no place in the log's order.
 func (c *Conn) Send(frame *socket.Frame) {
-	if c.out.Stage(frame) {
+	if c.stage(frame, c.hub.settings().Limits.BacklogBytes) {
 		c.out.Flush()
 	}
-	c.hub.budget.Enforce()
+	c.hub.keepTotal()
 }
 
 // Hold queues a frame that is to share a write with the next. Nothing is written until the caller's Flush.
@@ -116,7 +116,10 @@ func (c *Conn) Hold(frame *socket.Frame) { c.out.Stage(frame) }
 func (c *Conn) Flush() { c.out.Flush() }
 
 // Backlogged reports whether frames are waiting for the client to read.
-func (c *Conn) Backlogged() bool { return c.out.Backlogged() }
+func (c *Conn) Backlogged() bool {
+	_, backlogged := c.out.Queued()
+	return backlogged
+}
 
 // AwaitDrained returns once none are, or the connection is closed.
 func (c *Conn) AwaitDrained() { _ = c.out.Drained(c.ctx) }
@@ -141,9 +144,6 @@ func (c *Conn) markClosed(reason *Reason) (first bool) {
 // ClosedFor returns nil while the connection is open.
 func (c *Conn) ClosedFor() *Reason { return c.closedFor.Load() }
 
-// TooSlow is called by the outbox.
-func (c *Conn) TooSlow() { c.Close(TooSlow) }
-
 // Release forgets a connection whose socket has been closed, with all its subscriptions.
 func (c *Conn) Release() {
 	c.markClosed(Gone)
@@ -161,5 +161,5 @@ func (c *Conn) Release() {
 
 // UpToDate reports whether the connection has been sent all that was committed until a moment ago.
 func (t *Turn) UpToDate(conn *Conn) bool {
-	return conn.replays == 0 && !conn.out.Backlogged() && t.hub.Lag() < time.Second
+	return conn.replays == 0 && !conn.Backlogged() && t.hub.Lag() < time.Second
 }

@@ -195,7 +195,7 @@ func (c *client) TryWrite(data []byte) (int, error) {
 	return c.received.Write(data[:n])
 }
 
-func (c *client) AwaitRoom(time.Time) error {
+func (c *client) AwaitRoom() error {
 	select {
 	case <-c.gotRoom:
 		return nil

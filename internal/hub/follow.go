@@ -3,7 +3,6 @@ package hub
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/tidewire/tidewire/internal/auth"
@@ -27,7 +26,6 @@ func (h *Hub) followTo(ctx context.Context, head eventlog.Cursor) error {
 	if h.own.Position == 0 {
 		return eventlog.ErrNotInLog
 	}
-	p.bursting = p.bursting || head.Position-h.own.Position >= burstEntries
 	for behind := h.own != head; behind; behind = h.own.Position < head.Position {
 		var entries []eventlog.Entry
 		if err := p.call(ctx, func(ctx context.Context) (err error) {
@@ -41,13 +39,7 @@ func (h *Hub) followTo(ctx context.Context, head eventlog.Cursor) error {
 			if err := h.load(ctx, entries, loaded); err != nil {
 				return err
 			}
-			step := entries
 			h.Do(func(t *Turn) { entries = t.dispatch(entries, loaded) })
-			if p.bursting {
-				h.Do(func(t *Turn) { t.leaveBehind(step[:len(step)-len(entries)]) })
-			} else if h.own.Position < head.Position {
-				h.budget.Pace(ctx)
-			}
 		}
 	}
 	return nil
@@ -56,7 +48,7 @@ func (h *Hub) followTo(ctx context.Context, head eventlog.Cursor) error {
 // load adds, by position, a step's worth of the messages that have subscribers here.
 func (h *Hub) load(ctx context.Context, entries []eventlog.Entry, loaded map[int64]*eventlog.Message) error {
 	limits := h.settings().Limits
-	// A step must fit a backlog that is already half full.
+	// A reader who keeps up must have room for a whole step.
 	step := min(stepBytes, limits.BacklogBytes/4)
 	var wanted []eventlog.Entry
 	h.mu.Lock()
@@ -94,16 +86,17 @@ func (t *Turn) dispatch(entries []eventlog.Entry, loaded map[int64]*eventlog.Mes
 		if t.staged >= stepFrames || t.encoded >= stepEncodedBytes || message == nil && h.wants(entry) {
 			return entries[i:]
 		}
-		h.own = entry.Cursor
 		if entry.Control.Kind != "" {
+			h.own = entry.Cursor
 			t.notify(entry.Control)
 			continue
 		}
-		h.anchor = entry.Cursor
+		// The cursors move afterwards, so that a subscription which is paused starts again before this message.
 		if message != nil {
 			delete(loaded, entry.Position)
 			t.publish(entry.ChannelHash, message)
 		}
+		h.own, h.anchor = entry.Cursor, entry.Cursor
 	}
 	return nil
 }
@@ -126,7 +119,7 @@ func (t *Turn) publish(hash int64, message *eventlog.Message) {
 		if c.name != message.Channel && message.Fault != eventlog.Deleted {
 			continue
 		}
-		t.hub.extendRecent(c, message)
+		var slow []*Subscription
 		for _, g := range c.groups {
 			switch message.Fault {
 			case "":
@@ -135,7 +128,11 @@ func (t *Turn) publish(hash int64, message *eventlog.Message) {
 					t.encoded += frameOverhead + len(frame.Head)
 				}
 				for _, subscription := range g.subscriptions {
-					t.deliver(subscription, message, frame)
+					if subscription.silent || t.hasRoom(subscription.conn) {
+						t.deliver(subscription, message, frame)
+					} else {
+						slow = append(slow, subscription)
+					}
 				}
 			case eventlog.Deleted:
 				for _, subscription := range g.subscriptions {
@@ -143,6 +140,10 @@ func (t *Turn) publish(hash int64, message *eventlog.Message) {
 				}
 			}
 		}
+		for _, subscription := range slow {
+			t.pause(subscription)
+		}
+		t.hub.extendRecent(c, message)
 	}
 }
 
@@ -184,41 +185,4 @@ func (h *Hub) startAtHead(ctx context.Context) error {
 		}
 	})
 	return nil
-}
-
-// burstEntries is the size of a burst: so many entries at once that the relay sends them faster than clients can read.
-const burstEntries = eventlog.AdvanceBatch
-
-// Pausable is a Receiver that must know when its subscription stops being live. CaughtUp will be called again.
-type Pausable interface {
-	FellBehind(*Turn)
-}
-
-// leaveBehind has readers that cannot keep up with a burst of entries fetch the rest at their own pace.
-func (t *Turn) leaveBehind(entries []eventlog.Entry) {
-	seen := map[int64]bool{}
-	for _, entry := range entries {
-		if seen[entry.ChannelHash] {
-			continue
-		}
-		seen[entry.ChannelHash] = true
-		for _, c := range t.hub.channels[entry.ChannelHash] {
-			for _, g := range slices.Clone(c.groups) {
-				for _, subscription := range slices.Clone(g.subscriptions) {
-					if conn := subscription.conn; conn.out.FarBehind() && conn.ClosedFor() == nil {
-						t.fallBehind(subscription)
-					}
-				}
-			}
-		}
-	}
-}
-
-func (t *Turn) fallBehind(subscription *Subscription) {
-	request := Request{Channel: subscription.channel.name, Form: subscription.group.form, Receiver: subscription.receiver, After: t.Cursor()}
-	t.leaveGroup(subscription)
-	if pausable, ok := subscription.receiver.(Pausable); ok {
-		pausable.FellBehind(t)
-	}
-	t.startReplay(subscription, request)
 }

@@ -2,19 +2,21 @@ package hub
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/eventlog"
+	"github.com/tidewire/tidewire/internal/status"
 )
 
 const (
-	// concurrentReads leaves the pool a connection for publishing and the bus.
-	concurrentReads = 2
-	maxLocated      = 10_000
+	maxLocated = 10_000
+	// failureTimeout is how long a replay's reads may fail, while polls work, before its connection is closed.
+	failureTimeout = 15 * time.Second
 )
 
 // HistoryStore is the part of a store that replays read. Each call but Locate fails with ErrNotInLog unless
@@ -31,17 +33,32 @@ type HistoryStore interface {
 
 // history asks the log about the past, on behalf of replays.
 type history struct {
-	store   HistoryStore
-	reads   *semaphore.Weighted
-	locator eventlog.Batcher[eventlog.Start, eventlog.Cursor]
+	store HistoryStore
+	// reads shares the store between connections, and pages shares the hub's lock.
+	reads, pages fairQueue
+	lastFailure  atomic.Pointer[failure]
+	locator      eventlog.Batcher[eventlog.Start, eventlog.Cursor]
 
 	// located remembers answers for a few seconds, because a crowd brings the same few cursors.
 	mu      sync.Mutex
 	located map[eventlog.Start]eventlog.Cursor
 }
 
+type failure struct {
+	*status.Problem
+	at time.Time
+}
+
+// problem is why replays fail, if they have lately.
+func (h *history) problem() *status.Problem {
+	if last := h.lastFailure.Load(); last != nil && time.Since(last.at) < 2*failureTimeout {
+		return last.Problem
+	}
+	return nil
+}
+
 func (h *history) init(past HistoryStore, settings func() *config.Settings) {
-	h.store, h.reads, h.located = past, semaphore.NewWeighted(concurrentReads), map[eventlog.Start]eventlog.Cursor{}
+	h.store, h.located = past, map[eventlog.Start]eventlog.Cursor{}
 	h.locator = eventlog.Batcher[eventlog.Start, eventlog.Cursor]{
 		Batch: 2000, Queue: 1 << 20, Timeout: eventlog.CallTimeout,
 		Run: func(ctx context.Context, starts []eventlog.Start) ([]eventlog.Cursor, error) {
@@ -57,7 +74,8 @@ func (h *history) forget() {
 }
 
 // locate returns the cursor that a replay starts after.
-func (h *history) locate(ctx context.Context, start eventlog.Start) (eventlog.Cursor, error) {
+func (r *replay) locate(ctx context.Context, start eventlog.Start) (eventlog.Cursor, error) {
+	h := &r.hub.history
 	h.mu.Lock()
 	answers := h.located
 	cursor, known := answers[start]
@@ -66,7 +84,7 @@ func (h *history) locate(ctx context.Context, start eventlog.Start) (eventlog.Cu
 		return cursor, nil
 	}
 	asked := time.Now()
-	err := eventlog.Retry(ctx, func() (err error) {
+	err := r.retry(ctx, func() (err error) {
 		cursor, err = h.locator.Do(ctx, start)
 		return err
 	})
@@ -81,16 +99,41 @@ func (h *history) locate(ctx context.Context, start eventlog.Start) (eventlog.Cu
 	return cursor, err
 }
 
-// read runs a query, and what uses its result, in one of a few slots; that bounds the memory of pages too.
-func (h *history) read(ctx context.Context, query func(context.Context) error) error {
+// read runs a query, and what uses its result, in the connection's turn. That bounds the memory of pages too.
+func (r *replay) read(ctx context.Context, query func(context.Context) error) error {
+	return r.retry(ctx, func() error {
+		return r.hub.history.reads.run(ctx, r.shares.reads, func() error {
+			// Cancelling a query costs its connection, which a client must not be able to do by leaving.
+			call, cancel := context.WithTimeout(context.WithoutCancel(ctx), eventlog.CallTimeout)
+			defer cancel()
+			return query(call)
+		})
+	})
+}
+
+// retry repeats a call to the store. Through an outage the client waits, like those that are live. But if only
+// replays fail, it would hear pings and nothing else, so it is closed, and can resume on another relay.
+func (r *replay) retry(ctx context.Context, call func() error) error {
+	h, failingSince := &r.hub.history, time.Time{}
 	return eventlog.Retry(ctx, func() error {
-		if err := h.reads.Acquire(ctx, 1); err != nil {
-			return err
+		err := call()
+		switch {
+		case err == nil || errors.Is(err, eventlog.ErrNotInLog):
+			if !failingSince.IsZero() {
+				h.lastFailure.Store(nil)
+			}
+		case ctx.Err() != nil:
+		case failingSince.IsZero() || r.hub.Problem() != nil:
+			failingSince = time.Now()
+		case time.Since(failingSince) > failureTimeout:
+			cause := status.ProblemOf(err)
+			problem := status.Problemf(cause.Reason, "history cannot be read, so clients that need it are closed: %s", cause.Message)
+			if h.problem() == nil {
+				slog.Error(problem.Message, "reason", problem.Reason)
+			}
+			h.lastFailure.Store(&failure{problem, time.Now()})
+			r.subscription.conn.Close(Unavailable)
 		}
-		defer h.reads.Release(1)
-		// Cancelling a query costs its connection, which a client must not be able to do by leaving.
-		call, cancel := context.WithTimeout(context.WithoutCancel(ctx), eventlog.CallTimeout)
-		defer cancel()
-		return query(call)
+		return err
 	})
 }

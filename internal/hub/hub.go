@@ -1,14 +1,17 @@
 // Package hub follows the log and hands its messages to connections. Subscribing, replay, backlog
 // and drain are written here once; a protocol only says what its frames look like.
 //
-// Locks are taken in this order: a replay's channel locks, Hub.mu, a protocol's own, an outbox's.
+// Locks are taken in this order: a replay's place in the queues, recent.growing, Hub.mu, a protocol's own, an outbox's.
 // docs/architecture.md says which goroutines there are.
 package hub
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
+	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,9 +28,12 @@ import (
 // subscriptions and listeners, belong to the turn: only a holder of mu may use them.
 type Hub struct {
 	settings func() *config.Settings
-	budget   *socket.Budget
-	poller   poller
-	history  history
+	backlogs socket.Backlogs
+	// evicting is held while connections are closed to keep backlogs within their total.
+	evicting      sync.Mutex
+	shortOfMemory atomic.Bool
+	poller        poller
+	history       history
 
 	// closedAt is when a drain stops admitting.
 	closedAt atomic.Pointer[time.Time]
@@ -52,7 +58,6 @@ type Hub struct {
 func New(live LiveStore, past HistoryStore, settings func() *config.Settings) *Hub {
 	h := &Hub{
 		settings:      settings,
-		budget:        socket.NewBudget(settings),
 		channels:      map[int64][]*channel{},
 		groups:        map[groupKey]*group{},
 		listeners:     map[eventlog.Address]*set[*Listener]{},
@@ -67,10 +72,11 @@ func New(live LiveStore, past HistoryStore, settings func() *config.Settings) *H
 // Turn is exclusive use of the hub at one place in the log. What is sent in a turn reaches each
 // connection in that order, in one write, when the turn ends. Nothing in a turn may wait.
 type Turn struct {
-	hub     *Hub
-	staged  int
-	encoded int
-	pending []*socket.Outbox
+	hub          *Hub
+	backlogLimit int
+	staged       int
+	encoded      int
+	pending      []*socket.Outbox
 }
 
 var turns = sync.Pool{New: func() any { return new(Turn) }}
@@ -78,16 +84,28 @@ var turns = sync.Pool{New: func() any { return new(Turn) }}
 // Do runs a turn.
 func (h *Hub) Do(work func(*Turn)) {
 	turn := turns.Get().(*Turn)
-	turn.hub = h
-	h.mu.Lock()
-	work(turn)
-	h.mu.Unlock()
+	turn.hub, turn.backlogLimit = h, h.settings().Limits.BacklogBytes
+	turn.run(work)
 
 	flush(turn.pending)
-	h.budget.Enforce()
+	h.keepTotal()
 	clear(turn.pending)
 	*turn = Turn{pending: turn.pending[:0]}
 	turns.Put(turn)
+}
+
+// run ends the process if work panics. The HTTP server would recover, and leave the hub locked and half changed,
+// while a relay that exits has its clients resume elsewhere.
+func (t *Turn) run(work func(*Turn)) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			fmt.Fprintf(os.Stderr, "panic: %v\n\n%s", cause, debug.Stack())
+			os.Exit(2)
+		}
+	}()
+	t.hub.mu.Lock()
+	work(t)
+	t.hub.mu.Unlock()
 }
 
 // flush spreads a large fan-out over the cores, since writing is nearly all of its cost.
@@ -113,7 +131,7 @@ func flushEach(outboxes []*socket.Outbox) {
 // Send queues a frame for a connection.
 func (t *Turn) Send(conn *Conn, frame *socket.Frame) {
 	t.staged++
-	if conn.out.Stage(frame) {
+	if conn.stage(frame, t.backlogLimit) {
 		t.pending = append(t.pending, conn.out)
 	}
 }
@@ -133,7 +151,7 @@ func (h *Hub) Sealer() *auth.Sealer { return h.sealer.Load() }
 
 // Report fills in what the hub knows.
 func (h *Hub) Report() status.Report {
-	report := status.Report{Problem: h.Problem(), LagSeconds: h.Lag().Seconds(), BacklogBytes: h.budget.Bytes()}
+	report := status.Report{Problem: cmp.Or(h.Problem(), h.history.problem()), LagSeconds: h.Lag().Seconds(), BacklogBytes: h.backlogs.Bytes()}
 	report.Draining = h.closedAt.Load() != nil
 	// An outage does not end readiness, since no other relay would do better.
 	report.Ready = !h.poller.last.Load().advanced.IsZero() && !report.Draining

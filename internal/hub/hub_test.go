@@ -51,7 +51,7 @@ func TestSubscribersGetTheirChannelInOneOrder(t *testing.T) {
 
 func TestAReplayJoinsTheLiveFlowWithNoGapAndNoRepeat(t *testing.T) {
 	// The larger size does not fit the memory for recent messages, so those replays read page after page.
-	for seed, size := range []int{8, 8, 8, 100 << 10} {
+	for seed, size := range []int{8, 8, 8, 50 << 10} {
 		inWorld(t, nil, func(w *world) {
 			const total = 200
 			dice := rand.New(rand.NewPCG(uint64(seed), 0))

@@ -46,12 +46,10 @@ type poller struct {
 	store   LiveStore
 	checked bool
 	timeout time.Duration
-	// bursting lasts from a huge transaction's first page until a poll is complete.
-	bursting bool
-	wake     chan struct{}
-	waiters  atomic.Int64
-	problem  atomic.Pointer[status.Problem]
-	last     atomic.Pointer[completion]
+	wake    chan struct{}
+	waiters atomic.Int64
+	problem atomic.Pointer[status.Problem]
+	last    atomic.Pointer[completion]
 }
 
 // completion is a poll that left the hub with everything committed before it began.
@@ -193,7 +191,7 @@ func (p *poller) call(ctx context.Context, query func(context.Context) error) er
 }
 
 func (p *poller) succeed(began time.Time, advanced bool) {
-	p.timeout, p.bursting = firstTimeout, false
+	p.timeout = firstTimeout
 	previous := p.last.Load()
 	latest := &completion{began: began, advanced: previous.advanced, next: make(chan struct{})}
 	if advanced {

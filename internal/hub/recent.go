@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	maxRecentBytes, maxAllRecentBytes = 8 << 20, 24 << 20
+	maxRecentBytes, maxAllRecentBytes = 16 << 20, 24 << 20
 	// messageOverhead is what a message costs beside its payload.
 	messageOverhead = 160
 	recentLifetime  = 10 * time.Second
@@ -31,7 +31,7 @@ type recent struct {
 
 func (h *Hub) openRecent(c *channel) {
 	if c.recent == nil {
-		c.recent = &recent{after: h.own.Position, growing: make(chan struct{}, 1)}
+		c.recent = &recent{after: h.anchor.Position, growing: make(chan struct{}, 1)}
 		h.recents[c] = struct{}{}
 	}
 	c.recent.readers++
@@ -78,7 +78,7 @@ func (h *Hub) prependRecent(r *recent, span eventlog.Span, messages []*eventlog.
 }
 
 func (h *Hub) clearRecent(r *recent) {
-	r.after, r.messages = h.own.Position, nil
+	r.after, r.messages = h.anchor.Position, nil
 	h.resizeRecent(r, -r.bytes)
 }
 

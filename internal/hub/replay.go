@@ -4,13 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
 )
+
+// gatherBytes bounds the history that one query brings into memory.
+const gatherBytes = 8 << 20
 
 var errTooLong = errors.New("the history is longer than limits.replayMessages")
 
@@ -19,6 +21,7 @@ type replay struct {
 	Request
 	hub          *Hub
 	subscription *Subscription
+	shares       *replayShares
 	recent       *recent
 	hash         int64
 	// position is how far the subscription has been sent.
@@ -26,15 +29,22 @@ type replay struct {
 	live     bool
 }
 
+// replayShares lets a connection's replays take turns, so that it counts as one however many it has.
+type replayShares struct {
+	reads, pages *fairShare
+	// filling is held by the one replay that is waiting for room, or filling it.
+	filling chan struct{}
+}
+
 func (t *Turn) startReplay(subscription *Subscription, request Request) {
 	conn, c := subscription.conn, subscription.channel
 	t.hub.openRecent(c)
-	if conn.replays++; conn.page == nil {
-		conn.page = make(chan struct{}, 1)
+	if conn.replays++; conn.shares == nil {
+		conn.shares = &replayShares{newFairShare(), newFairShare(), make(chan struct{}, 1)}
 	}
 	ctx, stop := context.WithCancel(conn.ctx)
 	subscription.stopReplay = stop
-	go (&replay{Request: request, hub: t.hub, subscription: subscription, recent: c.recent, hash: c.hash}).run(ctx)
+	go (&replay{Request: request, hub: t.hub, subscription: subscription, shares: conn.shares, recent: c.recent, hash: c.hash}).run(ctx)
 }
 
 func (t *Turn) endReplay(subscription *Subscription) {
@@ -55,6 +65,9 @@ func (r *replay) run(ctx context.Context) {
 			metrics.ResumeTooLong.Inc()
 		case errors.Is(err, eventlog.ErrNotInLog):
 			metrics.ResumeNotInLog.Inc()
+		default:
+			r.fail(ctx, err)
+			return
 		}
 		r.inTurn(ctx, func(t *Turn) { r.Receiver.HistoryLost(t, r.After) })
 	}
@@ -63,8 +76,15 @@ func (r *replay) run(ctx context.Context) {
 	if err == nil {
 		err = r.catchUp(ctx)
 	}
+	r.fail(ctx, err)
+}
+
+// fail closes the connection if the replay stopped before the subscription was live or had ended.
+func (r *replay) fail(ctx context.Context, err error) {
 	if errors.Is(err, eventlog.ErrNotInLog) {
 		r.subscription.conn.Close(MessagesLost)
+	} else if err != nil && ctx.Err() == nil {
+		r.subscription.conn.Close(Unavailable)
 	}
 }
 
@@ -91,7 +111,7 @@ func (r *replay) sendHistory(ctx context.Context) (outcome metrics.Counter, err 
 
 // findStart returns where the client asked to start or, if that is beyond its reach, where its reach ends.
 func (r *replay) findStart(ctx context.Context) (_ eventlog.Cursor, outcome metrics.Counter, _ error) {
-	asked, err := r.hub.history.locate(ctx, r.History.Start)
+	asked, err := r.locate(ctx, r.History.Start)
 	limit, limited := r.endOfReach(ctx)
 	switch {
 	case limited && err != nil && !r.History.Since.IsZero():
@@ -100,7 +120,7 @@ func (r *replay) findStart(ctx context.Context) (_ eventlog.Cursor, outcome metr
 		return asked, metrics.Resumed, cmp.Or(err, ctx.Err())
 	}
 	var skipped eventlog.Size
-	err = r.hub.history.read(ctx, func(ctx context.Context) (err error) {
+	err = r.read(ctx, func(ctx context.Context) (err error) {
 		skipped, err = r.hub.history.store.Measure(ctx, r.hub.Cursor(), eventlog.Span{ChannelHash: r.hash, After: asked.Position, Upto: limit.Position}, 1)
 		return err
 	})
@@ -120,7 +140,7 @@ func (r *replay) endOfReach(ctx context.Context) (_ eventlog.Cursor, limited boo
 	if r.History.Reach == auth.Unlimited || r.History.Since.After(earliest) {
 		return eventlog.Cursor{}, false
 	}
-	last, err := r.hub.history.locate(ctx, eventlog.Start{Since: earliest})
+	last, err := r.locate(ctx, eventlog.Start{Since: earliest})
 	if err != nil || last.Position > r.After.Position {
 		last = r.After
 	}
@@ -143,25 +163,29 @@ func (r *replay) beforeRecent() (span eventlog.Span, own eventlog.Cursor, inRece
 	return eventlog.Span{ChannelHash: r.hash, After: r.position, Upto: r.recent.after}, r.hub.anchor, len(r.recent.since(r.position))
 }
 
-// gather counts the messages to send, to just past limit, and moves them into the recent messages if they fit.
-// Replays take it in turns, so that all but the first of a crowd find the work done.
+// gather counts the messages to send, to just past limit, and adds them to the recent ones if they fit.
 func (r *replay) gather(ctx context.Context, limit int) (count int, err error) {
 	h := r.hub
-	err = holding(ctx, r.recent.growing, func() error {
-		span, own, inRecent := r.beforeRecent()
-		if count = inRecent; span.After >= span.Upto {
-			return nil
-		}
-		return h.history.read(ctx, func(ctx context.Context) error {
-			most := max(limit, maxRecentBytes/messageOverhead) + 1
+	if span, _, inRecent := r.beforeRecent(); span.After >= span.Upto {
+		return inRecent, nil
+	}
+	err = r.read(ctx, func(ctx context.Context) error {
+		// Replays take it in turns, so that all but the first of a crowd find the work done.
+		return holding(ctx, r.recent.growing, func() error {
+			span, own, inRecent := r.beforeRecent()
+			if count = inRecent; span.After >= span.Upto {
+				return nil
+			}
+			most := max(limit, gatherBytes/messageOverhead) + 1
 			size, err := h.history.store.Measure(ctx, own, span, most)
 			count = inRecent + size.Messages
+			bytes := size.Bytes + size.Messages*messageOverhead
 			h.mu.Lock()
-			fits := h.recentFits(r.recent, size.Bytes+size.Messages*messageOverhead)
+			fits := bytes <= gatherBytes && h.recentFits(r.recent, bytes)
 			h.mu.Unlock()
 			var messages []*eventlog.Message
 			if err == nil && fits && size.Messages > 0 {
-				whole := eventlog.Size{Messages: most, Bytes: maxRecentBytes}
+				whole := eventlog.Size{Messages: most, Bytes: gatherBytes}
 				messages, fits, err = h.history.store.History(ctx, own, span, whole, h.settings().Limits.PayloadBytes)
 			}
 			if err == nil && fits {
@@ -180,80 +204,70 @@ func (r *replay) gather(ctx context.Context, limit int) (count int, err error) {
 
 // catchUp sends page after page, each once the reader has taken the last, until the subscription is live.
 func (r *replay) catchUp(ctx context.Context) (err error) {
-	conn := r.subscription.conn
 	for err == nil && !r.live {
 		if r.Silent {
-			err = cmp.Or(r.sendPage(ctx), ctx.Err())
+			err = r.sendPage(ctx)
 			continue
 		}
-		err = holding(ctx, conn.page, func() error {
-			for conn.out.Drained(ctx) == nil && !r.hub.budget.HalfEmpty() {
-				sleep(ctx, rand.N(100*time.Millisecond))
-			}
-			return r.sendPage(ctx)
+		err = holding(ctx, r.shares.filling, func() error {
+			return cmp.Or(r.subscription.conn.out.Drained(ctx), r.sendPage(ctx))
 		})
 	}
 	return err
 }
 
 func (r *replay) sendPage(ctx context.Context) (err error) {
-	limits := r.hub.settings().Limits
-	page := eventlog.Size{Messages: 2048, Bytes: min(256<<10, limits.BacklogBytes/4)}
-	if span, own, _ := r.beforeRecent(); span.After < span.Upto {
-		return r.hub.history.read(ctx, func(call context.Context) error {
-			messages, all, err := r.hub.history.store.History(call, own, span, page, limits.PayloadBytes)
+	h := r.hub
+	if span, _, _ := r.beforeRecent(); span.After < span.Upto {
+		return r.read(ctx, func(call context.Context) error {
+			span, own, _ := r.beforeRecent()
+			messages, all, err := h.history.store.History(call, own, span, h.pageSize(), h.settings().Limits.PayloadBytes)
+			var sent int
 			if err == nil {
-				r.inTurn(ctx, func(t *Turn) { err = r.send(t, messages) })
+				r.inTurn(ctx, func(t *Turn) { sent, err = r.send(t, messages) })
 			}
-			if err == nil && all {
-				r.position = span.Upto
+			if err == nil && all && sent == len(messages) {
+				r.position = max(r.position, span.Upto)
 			}
 			return err
 		})
 	}
 
-	r.inTurn(ctx, func(t *Turn) {
-		if r.position < r.recent.after {
-			return
-		}
-		rest, n := r.recent.since(r.position), 0
-		for bytes := 0; n < len(rest) && bytes < page.Bytes; n++ {
-			bytes += weight(rest[n])
-		}
-		// No message can pass between the last recent message and going live, since both are in this turn.
-		if err = r.send(t, rest[:n]); err == nil && n == len(rest) {
-			r.live = true
-			t.endReplay(r.subscription)
-			t.goLive(r.subscription, r.Form)
-		}
+	return h.history.pages.run(ctx, r.shares.pages, func() error {
+		r.inTurn(ctx, func(t *Turn) {
+			if r.position < r.recent.after {
+				return
+			}
+			rest, n := r.recent.since(r.position), 0
+			for bytes := h.pageSize().Bytes; n < len(rest) && bytes > 0; n++ {
+				bytes -= weight(rest[n])
+			}
+			// No message can pass between the last recent one and going live, since both are in this turn.
+			if n, err = r.send(t, rest[:n]); err == nil && n == len(rest) {
+				r.live = true
+				t.endReplay(r.subscription)
+				t.goLive(r.subscription, r.Form)
+			}
+		})
+		return err
 	})
-	return err
 }
 
-func (r *replay) send(t *Turn, messages []*eventlog.Message) error {
+// send delivers the first message, and then as many as the connection has room for.
+func (r *replay) send(t *Turn, messages []*eventlog.Message) (sent int, _ error) {
 	for _, message := range messages {
 		switch {
+		case sent > 0 && !r.Silent && !t.hasRoom(r.subscription.conn):
+			return sent, nil
 		case message.Fault == "" && message.Channel == r.Channel:
 			t.deliver(r.subscription, message, r.Form.Encode(message))
 		case message.Fault == eventlog.Deleted:
-			return eventlog.ErrNotInLog
+			return sent, eventlog.ErrNotInLog
 		}
 		if r.position = message.Position; r.position > r.After.Position {
 			r.After = message.Cursor
 		}
+		sent++
 	}
-	return nil
-}
-
-// holding runs work with a lock that ctx can give up waiting for.
-func holding(ctx context.Context, lock chan struct{}, work func() error) error {
-	select {
-	case lock <- struct{}{}:
-		defer func() { <-lock }()
-	case <-ctx.Done():
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return work()
+	return sent, nil
 }

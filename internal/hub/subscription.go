@@ -51,6 +51,7 @@ type Subscription struct {
 	member
 	conn     *Conn
 	receiver Receiver
+	silent   bool
 	channel  *channel
 	// A live subscription has a group; one that is catching up has a replay to stop.
 	group      *group
@@ -84,7 +85,7 @@ type groupKey struct {
 // Subscribe starts a subscription, live at once if there is nothing to catch up on.
 func (t *Turn) Subscribe(conn *Conn, request Request) *Subscription {
 	h := t.hub
-	subscription := &Subscription{conn: conn, receiver: request.Receiver}
+	subscription := &Subscription{conn: conn, receiver: request.Receiver, silent: request.Silent}
 	if conn.ClosedFor() != nil {
 		return subscription
 	}
@@ -193,6 +194,19 @@ func (t *Turn) Listen(conn *Conn, address eventlog.Address, handle func(*Turn, e
 	t.hub.listeners[address].add(listener)
 	conn.listeners = append(conn.listeners, listener)
 	return listener
+}
+
+// Listening returns the open connections that listen to an address, the oldest first.
+func (t *Turn) Listening(address eventlog.Address) (conns []*Conn) {
+	if listeners := t.hub.listeners[address]; listeners != nil {
+		for _, listener := range *listeners {
+			if listener.conn.ClosedFor() == nil {
+				conns = append(conns, listener.conn)
+			}
+		}
+	}
+	slices.SortFunc(conns, func(a, b *Conn) int { return a.opened.Compare(b.opened) })
+	return conns
 }
 
 // Unlisten ends a listener, if there is one.

@@ -29,9 +29,10 @@ func (h *Hub) runTimers(ctx context.Context) {
 		if h.ShortOfMemory() && tick%int(collectInterval/tickInterval) == 0 {
 			runtime.GC()
 		}
-		h.budget.SetShortOfMemory(memoryIsShort())
+		h.shortOfMemory.Store(memoryIsShort())
 		if tick%int(pingInterval/tickInterval) == 0 {
 			h.history.forget()
+			h.closeStalled()
 			h.Do(func(t *Turn) {
 				h.dropIdleRecents()
 				for _, conn := range h.conns {
@@ -43,7 +44,7 @@ func (h *Hub) runTimers(ctx context.Context) {
 }
 
 // ShortOfMemory reports whether the relay is too near its memory limit to take on more.
-func (h *Hub) ShortOfMemory() bool { return h.budget.ShortOfMemory() }
+func (h *Hub) ShortOfMemory() bool { return h.shortOfMemory.Load() }
 
 // memoryIsShort leaves the collector room to work in, and backlogs room to grow.
 func memoryIsShort() bool {

@@ -40,6 +40,8 @@ func (r *Relay) admin(profiling bool) http.Handler {
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{prometheus.DefaultGatherer, own}, promhttp.HandlerOpts{}))
 	routes.HandleFunc("GET /healthz", func(response http.ResponseWriter, _ *http.Request) {
+		// This takes the hub's lock, so that a relay which is stuck fails its liveness probe.
+		r.hub.Cursor()
 		_, _ = fmt.Fprintln(response, "ok")
 	})
 	routes.HandleFunc("GET /readyz", func(response http.ResponseWriter, _ *http.Request) {

@@ -20,8 +20,8 @@ type Conn interface {
 	Receive(Buffers) ([]byte, error)
 	// TryWrite writes what the peer has room for, which may be nothing. It never waits.
 	TryWrite([]byte) (int, error)
-	// AwaitRoom waits until TryWrite can make progress, or fails at the deadline.
-	AwaitRoom(deadline time.Time) error
+	// AwaitRoom waits until TryWrite can make progress, or the connection is closed.
+	AwaitRoom() error
 
 	SetReadDeadline(time.Time) error
 	CloseWrite() error
@@ -100,9 +100,7 @@ func (c *tcpConn) write(fd uintptr) bool {
 
 func wouldBlock(err error) bool { return errors.Is(err, syscall.EAGAIN) }
 
-func (c *tcpConn) AwaitRoom(deadline time.Time) error {
-	_ = c.SetWriteDeadline(deadline)
-	defer func() { _ = c.SetWriteDeadline(time.Time{}) }()
+func (c *tcpConn) AwaitRoom() error {
 	return c.raw.Write(func(fd uintptr) bool {
 		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, 0)
 		return ready > 0 || err != nil

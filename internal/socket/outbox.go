@@ -7,8 +7,6 @@ import (
 )
 
 const (
-	// StallTimeout is how long a peer may take nothing before it counts as dead.
-	StallTimeout = 30 * time.Second
 	// closeTimeout is how long a closing peer has to read its last frames and hang up.
 	closeTimeout = 2 * time.Second
 	// idleSlots is the most queue that an idle outbox keeps.
@@ -17,19 +15,18 @@ const (
 
 var scratch = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// Owner is told when its reader is too slow to be served.
-type Owner interface{ TooSlow() }
-
 // Outbox is the sending side of one connection. Frames are staged, and then flushed in one write that never waits.
 // Only what the peer has no room for becomes a backlog, and only a backlog has a goroutine.
 // An outbox ends by closing the connection, which wakes whoever reads it.
 type Outbox struct {
-	conn   Conn
-	budget *Budget
-	owner  Owner
+	conn     Conn
+	backlogs *Backlogs
+	owner    any
 
 	mu    sync.Mutex
 	queue []*Frame
+	// bytes is the size of the queue, and largest that of its largest frame since it was last empty.
+	bytes, largest int
 	// sent is how much of the first frame has been written.
 	sent    int
 	backlog *backlog
@@ -37,45 +34,37 @@ type Outbox struct {
 	stopped, closing, broken bool
 }
 
-// backlog exists while the socket is full.
+// backlog exists while the peer has no room.
 type backlog struct {
-	bytes      int
 	progressed time.Time
 	gone       chan struct{}
 }
 
 // NewOutbox takes over writing to conn.
-func NewOutbox(conn Conn, budget *Budget, owner Owner) *Outbox {
-	return &Outbox{conn: conn, budget: budget, owner: owner}
+func NewOutbox(conn Conn, backlogs *Backlogs, owner any) *Outbox {
+	return &Outbox{conn: conn, backlogs: backlogs, owner: owner}
 }
 
-// Stage queues a frame, and reports whether the caller must Flush.
-func (o *Outbox) Stage(frame *Frame) (mustFlush bool) {
+// Stage queues a frame, and reports whether the caller must Flush. If there is a backlog, it returns its size
+// without its largest frame, so that no size of message is too much for a reader who keeps up.
+func (o *Outbox) Stage(frame *Frame) (mustFlush bool, backlogBytes int) {
 	o.mu.Lock()
-	switch {
-	case o.closing || o.stopped:
-	// A frame may pass the limit, so that no size of message is too much for a reader who keeps up.
-	case o.backlog == nil || o.backlog.bytes <= o.budget.perConnection():
-		mustFlush = o.push(frame)
-	default:
-		// The frame in hand is finished, so that the last frames can be read after it.
-		o.stopped = true
-		o.truncate(min(len(o.queue), 1))
-		o.mu.Unlock()
-		o.owner.TooSlow()
-		return false
+	defer o.mu.Unlock()
+	if o.closing || o.stopped {
+		return false, 0
 	}
-	o.mu.Unlock()
-	return mustFlush
+	if o.push(frame); o.backlog != nil {
+		return false, o.bytes - o.largest
+	}
+	return len(o.queue) == 1, 0
 }
 
-func (o *Outbox) push(frame *Frame) (first bool) {
+func (o *Outbox) push(frame *Frame) {
 	o.queue = append(o.queue, frame)
+	o.bytes, o.largest = o.bytes+frame.size(), max(o.largest, frame.size())
 	if o.backlog != nil {
-		o.backlog.bytes += o.budget.charge(frame)
-		return false
+		o.backlogs.count(frame, 1)
 	}
-	return len(o.queue) == 1
 }
 
 // Flush writes what the socket takes now, and leaves the rest to a goroutine.
@@ -117,11 +106,19 @@ func (o *Outbox) Close(last ...*Frame) {
 	o.Flush()
 }
 
-// Backlogged reports whether frames are waiting for the socket.
-func (o *Outbox) Backlogged() bool {
+// Discard stops the outbox and drops its backlog, but for the frame in hand, so that the last frames can be read.
+func (o *Outbox) Discard() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.backlog != nil
+	o.stopped = true
+	o.truncate(min(len(o.queue), 1))
+}
+
+// Queued returns the size of the frames not yet written, and whether the peer has run out of room for them.
+func (o *Outbox) Queued() (bytes int, backlogged bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.bytes, o.backlog != nil
 }
 
 // Drained waits until there is no backlog.
@@ -179,9 +176,9 @@ func (o *Outbox) truncate(keep int) {
 }
 
 func (o *Outbox) forget(frames []*Frame) {
-	if o.backlog != nil {
-		for _, frame := range frames {
-			o.backlog.bytes -= o.budget.refund(frame)
+	for _, frame := range frames {
+		if o.bytes -= frame.size(); o.backlog != nil {
+			o.backlogs.count(frame, -1)
 		}
 	}
 	clear(frames)
@@ -190,15 +187,15 @@ func (o *Outbox) forget(frames []*Frame) {
 func (o *Outbox) startBacklog() {
 	o.backlog = &backlog{progressed: time.Now(), gone: make(chan struct{})}
 	for _, frame := range o.queue {
-		o.backlog.bytes += o.budget.charge(frame)
+		o.backlogs.count(frame, 1)
 	}
-	o.budget.blocked.Store(o, nil)
+	o.backlogs.outboxes.Store(o, nil)
 	go o.writeBacklog()
 }
 
 func (o *Outbox) writeBacklog() {
 	for {
-		err := o.conn.AwaitRoom(time.Now().Add(StallTimeout))
+		err := o.conn.AwaitRoom()
 		o.mu.Lock()
 		if o.broken = o.broken || err != nil; !o.broken {
 			o.write()
@@ -212,14 +209,14 @@ func (o *Outbox) writeBacklog() {
 	o.queue = nil
 	close(o.backlog.gone)
 	o.backlog = nil
-	o.budget.blocked.Delete(o)
+	o.backlogs.outboxes.Delete(o)
 	o.finish()
 }
 
 // finish unlocks an outbox that has nothing more to write.
 func (o *Outbox) finish() {
 	o.truncate(0)
-	if cap(o.queue) > idleSlots {
+	if o.largest = 0; cap(o.queue) > idleSlots {
 		o.queue = nil
 	}
 	broken, closing := o.broken, o.closing
@@ -234,16 +231,11 @@ func (o *Outbox) finish() {
 	}
 }
 
-// abort frees the backlog at once, and the kernel's copy with it.
-func (o *Outbox) abort() {
+// Reset frees the backlog at once, and the kernel's copy with it.
+func (o *Outbox) Reset() {
 	o.mu.Lock()
-	if o.backlog == nil || o.broken {
-		o.mu.Unlock()
-		return
-	}
 	o.closing, o.broken = true, true
 	o.truncate(0)
 	o.mu.Unlock()
-	o.owner.TooSlow()
 	o.conn.Reset()
 }

@@ -2,7 +2,6 @@ package socket_test
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -10,7 +9,6 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -18,7 +16,6 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/socket"
 )
 
@@ -34,10 +31,7 @@ const kib, mib = 1 << 10, 1 << 20
 type pipe struct {
 	*socket.Outbox
 	tcp, reader *net.TCPConn
-	tooSlow     atomic.Int64
 }
-
-func (p *pipe) TooSlow() { p.tooSlow.Add(1) }
 
 func (p *pipe) send(frames ...*socket.Frame) {
 	for _, frame := range frames {
@@ -53,7 +47,7 @@ func (p *pipe) read(n int) []byte {
 	return received
 }
 
-func open(budget *socket.Budget) *pipe {
+func open(backlogs *socket.Backlogs) *pipe {
 	GinkgoHelper()
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	Expect(err).NotTo(HaveOccurred())
@@ -66,7 +60,7 @@ func open(budget *socket.Budget) *pipe {
 	Expect(p.tcp.SetWriteBuffer(64 * kib)).To(Succeed())
 	Expect(p.reader.SetReadBuffer(64 * kib)).To(Succeed())
 	Expect(p.reader.SetDeadline(time.Now().Add(time.Minute))).To(Succeed())
-	p.Outbox = socket.NewOutbox(socket.NewTCP(p.tcp), budget, p)
+	p.Outbox = socket.NewOutbox(socket.NewTCP(p.tcp), backlogs, p)
 	DeferCleanup(func() {
 		p.tcp.Close()
 		p.reader.Close()
@@ -88,22 +82,17 @@ func filled(letter string, size int) *socket.Frame {
 }
 
 var _ = Describe("An outbox", func() {
-	var (
-		settings *config.Settings
-		budget   *socket.Budget
-	)
+	var backlogs *socket.Backlogs
 	BeforeEach(func() {
-		settings = &config.Settings{}
-		settings.Limits = config.Limits{BacklogBytes: 4 * mib, TotalBacklogBytes: 8 * mib}
-		budget = socket.NewBudget(func() *config.Settings { return settings })
+		backlogs = &socket.Backlogs{}
 		DeferCleanup(func() {
-			Eventually(budget.Bytes).Should(BeZero())
+			Eventually(backlogs.Bytes).Should(BeZero())
 			Eventually(goroutines).ShouldNot(ContainSubstring(ownCode))
 		})
 	})
 
 	It("writes nothing until the one flush that it asks for", func() {
-		p := open(budget)
+		p := open(backlogs)
 		Expect(p.Stage(&socket.Frame{Head: []byte("a"), Body: []byte("b"), Tail: []byte("c")})).To(BeTrue())
 		Expect(p.Stage(filled("d", 2))).To(BeFalse())
 		Expect(p.reader.SetReadDeadline(time.Now().Add(50 * time.Millisecond))).To(Succeed())
@@ -112,11 +101,11 @@ var _ = Describe("An outbox", func() {
 		Expect(p.reader.SetReadDeadline(time.Now().Add(time.Minute))).To(Succeed())
 		p.Flush()
 		Expect(p.read(5)).To(BeEquivalentTo("abcdd"))
-		Expect(budget.Bytes()).To(BeZero())
+		Expect(backlogs.Bytes()).To(BeZero())
 	})
 
 	It("keeps every byte in order through backlogs that come and go", func() {
-		p, source := open(budget), rand.NewChaCha8([32]byte{byte(GinkgoRandomSeed())})
+		p, source := open(backlogs), rand.NewChaCha8([32]byte{byte(GinkgoRandomSeed())})
 		random := rand.New(source)
 		var unread []byte
 		part := func() []byte {
@@ -136,26 +125,21 @@ var _ = Describe("An outbox", func() {
 			}
 		}
 		Expect(bytes.Equal(p.read(len(unread)), unread)).To(BeTrue())
-		Expect(p.tooSlow.Load()).To(BeZero())
 	})
 
-	It("sends a frame larger than the limit to a reader who keeps up", func(ctx context.Context) {
-		p := open(budget)
+	It("leaves its largest frame out of the backlog that it reports", func() {
+		p := open(backlogs)
 		p.send(filled("a", 5*mib))
-		p.read(5 * mib)
-		Expect(p.Drained(ctx)).To(Succeed())
-		p.send(filled("b", 1))
-		Expect(p.read(1)).To(BeEquivalentTo("b"))
+		_, backlog := p.Stage(filled("b", 7))
+		Expect(backlog).To(Equal(7))
 	})
 
-	It("ends an overflow with the frame in hand and the farewell, never with a frame from after the gap", func() {
-		p := open(budget)
+	It("keeps the frame in hand when it discards its backlog, and takes none from after the gap", func() {
+		p := open(backlogs)
 		p.send(filled("a", mib))
 		p.send(slices.Repeat([]*socket.Frame{filled("b", mib)}, 4)...)
-		Expect(p.tooSlow.Load()).To(BeZero())
-		p.send(filled("c", 1))
-		Expect(p.tooSlow.Load()).To(BeEquivalentTo(1))
-		Expect(budget.Bytes()).To(BeNumerically("~", mib, kib))
+		p.Discard()
+		Expect(backlogs.Bytes()).To(BeNumerically("~", mib, kib))
 
 		// Another goroutine may stage before the owner has closed.
 		p.send(filled("d", 1))
@@ -165,7 +149,7 @@ var _ = Describe("An outbox", func() {
 	})
 
 	It("sends its backlog and one farewell when closed, and nothing later", func() {
-		p := open(budget)
+		p := open(backlogs)
 		p.send(filled("a", mib/2))
 		p.Close(filled("z", 1))
 		p.Close(filled("y", 1))
@@ -177,12 +161,12 @@ var _ = Describe("An outbox", func() {
 	})
 
 	DescribeTable("frees its backlog and closes the socket", func(end func(*pipe)) {
-		p := open(budget)
+		p := open(backlogs)
 		p.send(filled("a", mib))
-		Expect(budget.Bytes()).To(BeNumerically(">", mib))
+		Expect(backlogs.Bytes()).To(BeNumerically(">", mib))
 		Eventually(goroutines).Should(ContainSubstring(ownCode))
 		end(p)
-		Eventually(budget.Bytes).Should(BeZero())
+		Eventually(backlogs.Bytes).Should(BeZero())
 		Eventually(func() error { return p.tcp.SetNoDelay(true) }).Should(MatchError(net.ErrClosed))
 	},
 		Entry("when the peer resets", func(p *pipe) { p.reader.Close() }),
@@ -192,36 +176,32 @@ var _ = Describe("An outbox", func() {
 	It("charges a shared frame once, and a tiny one for what it really holds", func() {
 		shared := filled("a", mib)
 		for range 4 {
-			open(budget).send(shared)
+			open(backlogs).send(shared)
 		}
-		p := open(budget)
+		p := open(backlogs)
 		p.send(shared)
-		Expect(budget.Bytes()).To(BeNumerically("~", mib, kib))
+		Expect(backlogs.Bytes()).To(BeNumerically("~", mib, kib))
 		for range 10_000 {
 			p.send(filled("b", 2))
 		}
-		Expect(budget.Bytes()).To(BeNumerically(">", mib+10_000*80))
+		Expect(backlogs.Bytes()).To(BeNumerically(">", mib+10_000*80))
 	})
 
-	It("meets the total by cutting off who has stopped reading, not who has the most to read", func() {
-		stopped, busy := open(budget), open(budget)
-		stopped.send(filled("a", 3*mib))
-		budget.Enforce()
-		Consistently(stopped.tooSlow.Load, "1500ms").Should(BeZero())
-		busy.send(filled("b", 6*mib))
-		budget.Enforce()
-		Expect([]int64{stopped.tooSlow.Load(), busy.tooSlow.Load()}).To(Equal([]int64{1, 0}))
-		_, err := io.ReadAll(stopped.reader)
-		Expect(err).To(MatchError(syscall.ECONNRESET))
-		busy.read(6 * mib)
+	It("charges a payload once however many frames carry it, and divides it among its readers", func() {
+		payload := filled("a", mib).Body
+		for range 4 {
+			open(backlogs).send(&socket.Frame{Head: []byte("own"), Body: payload})
+		}
+		Expect(backlogs.Bytes()).To(BeNumerically("~", mib, kib))
+		Expect(backlogs.All()).To(And(HaveLen(4), HaveEach(HaveField("Bytes", BeNumerically("~", mib/4, kib)))))
 	})
 
-	It("has a smaller total while memory is short", func() {
-		p := open(budget)
+	It("frees its backlog at once when reset, and resets the peer", func() {
+		p := open(backlogs)
 		p.send(filled("a", 3*mib))
-		budget.SetShortOfMemory(true)
-		budget.Enforce()
-		Expect(p.tooSlow.Load()).To(BeEquivalentTo(1))
-		Expect(budget.Bytes()).To(BeZero())
+		p.Reset()
+		Expect(backlogs.Bytes()).To(BeZero())
+		_, err := io.ReadAll(p.reader)
+		Expect(err).To(MatchError(syscall.ECONNRESET))
 	})
 })

@@ -2,10 +2,13 @@ package socket
 
 import (
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
+
+const unacknowledgedTimeout = 30 * time.Second
 
 // tuneSocket does without an option that a sandboxed kernel lacks.
 func tuneSocket(fd int) {
@@ -13,7 +16,7 @@ func tuneSocket(fd int) {
 	// A connection is accepted once its request has come, so that the accepting goroutine finds it.
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, 1)
 	// Without this, pings to a peer that has vanished are sent again for a quarter of an hour.
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(StallTimeout.Milliseconds()))
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(unacknowledgedTimeout.Milliseconds()))
 }
 
 // A call on a non-blocking socket never sleeps, so these two do not tell the scheduler of it.

@@ -1,6 +1,7 @@
 package transmit
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 
@@ -42,6 +43,7 @@ type change struct {
 	at eventlog.Cursor
 	// granted is missing from a change that was recalled, so that no stream inherits an authorization.
 	granted grant
+	form    form
 }
 
 func recalledChange(entry eventlog.Recalled) (_ change, ok bool) {
@@ -55,6 +57,23 @@ func heardChange(entry eventlog.Control, at eventlog.Cursor) (heard change, ok b
 	heard, ok = recalledChange(eventlog.Recalled{Kind: entry.Kind, Body: entry.Body, Anchor: at})
 	if ok && heard.subscribe {
 		ok = json.Unmarshal(entry.Body[tagLength:], &heard.granted) == nil && heard.granted.Name != ""
+		heard.form = formFor(heard.granted.Name)
 	}
 	return heard, ok
+}
+
+// lastHeard lets the streams of one uid share an entry's names, and the work of reading them. It belongs to the turn.
+type lastHeard struct {
+	entry      eventlog.Control
+	change     change
+	understood bool
+}
+
+func (l *lastHeard) read(entry eventlog.Control, at eventlog.Cursor) (_ change, ok bool) {
+	if entry.Kind != l.entry.Kind || !bytes.Equal(entry.Body, l.entry.Body) {
+		l.entry = entry
+		l.change, l.understood = heardChange(entry, at)
+	}
+	l.change.at = at
+	return l.change, l.understood
 }

@@ -2,6 +2,7 @@ package transmit
 
 import (
 	"cmp"
+	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
@@ -60,7 +61,7 @@ type eventID struct {
 	prompts int
 }
 
-func parseEventID(text string, policy *auth.Policy, sealer *auth.Sealer) (id eventID, ok bool) {
+func parseEventID(text string, sealer *auth.Sealer) (id eventID, ok bool) {
 	groups, rest, _ := strings.Cut(text, ";")
 	stamp := strings.TrimRight(rest, "!")
 	seconds, err := strconv.ParseUint(stamp, 36, 40)
@@ -69,14 +70,14 @@ func parseEventID(text string, policy *auth.Policy, sealer *auth.Sealer) (id eve
 	}
 	id = eventID{places: map[tag]place{}, asOf: time.Unix(int64(seconds), 0), prompts: len(rest) - len(stamp)}
 	for group := range strings.SplitSeq(groups, ",") {
-		if !id.addGroup(group, policy, sealer) {
+		if !id.addGroup(group, sealer) {
 			return eventID{}, false
 		}
 	}
 	return id, true
 }
 
-func (id *eventID) addGroup(group string, policy *auth.Policy, sealer *auth.Sealer) (ok bool) {
+func (id *eventID) addGroup(group string, sealer *auth.Sealer) (ok bool) {
 	head, channels, found := strings.Cut(group, "~")
 	head, position, sealed := strings.Cut(head, "@")
 	cursor, valid := eventlog.ParseCursor(head)
@@ -93,7 +94,7 @@ func (id *eventID) addGroup(group string, policy *auth.Policy, sealer *auth.Seal
 		// A copy, so that a stream does not keep the whole header.
 		channel, at := tag(strings.Clone(channels[:tagLength])), place{Cursor: cursor}
 		if sealed {
-			if at.proven = policy.HistoryReach(channels[tagLength:width], channel.seal(sealer, sealedAt)) == auth.Unlimited; !at.proven {
+			if at.proven = hmac.Equal([]byte(channels[tagLength:width]), []byte(channel.seal(sealer, sealedAt))); !at.proven {
 				at.Cursor = nowhere
 			}
 		}

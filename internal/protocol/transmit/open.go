@@ -14,7 +14,11 @@ import (
 	"github.com/tidewire/tidewire/internal/socket"
 )
 
-const openTimeout = 10 * time.Second
+const (
+	openTimeout = 10 * time.Second
+	// maxStreamsPerUID bounds the work that one POST can cause. A client has one, and for a while the one before it.
+	maxStreamsPerUID = 8
+)
 
 func (s *Server) open(response http.ResponseWriter, request *http.Request) {
 	received, uid := time.Now(), request.URL.Query().Get("uid")
@@ -44,8 +48,11 @@ func (s *Server) open(response http.ResponseWriter, request *http.Request) {
 	greeting.WriteString("\r\n:ok\n\n" + retry(time.Second, 3*time.Second))
 
 	address, opened := eventlog.ConnectionAddress(uid), &stream{server: s, asOf: received}
-	id, resumes := parseEventID(lastID, s.policy(), s.hub.Sealer())
+	id, resumes := parseEventID(lastID, s.hub.Sealer())
 	s.hub.Do(func(t *hub.Turn) {
+		if others := t.Listening(address); len(others) >= maxStreamsPerUID {
+			others[0].Close(startAgain)
+		}
 		opened.conn = t.Connect(peer, address, opened)
 		t.Listen(opened.conn, address, opened.obey)
 		t.Send(opened.conn, &socket.Frame{Head: greeting.Bytes()})

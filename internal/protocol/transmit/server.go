@@ -41,9 +41,10 @@ type Server struct {
 	app     *app.Client
 	replica string
 	// Anyone can fill the public bus or that of unsubscribes, and must hold up no other by it.
-	buses   struct{ private, public, unsubscribes, restarts *eventlog.Bus }
-	recalls eventlog.Batcher[eventlog.Recall, []eventlog.Recalled]
-	ping    latestPing
+	buses     struct{ private, public, unsubscribes, restarts *eventlog.Bus }
+	recalls   eventlog.Batcher[eventlog.Recall, []eventlog.Recalled]
+	ping      latestPing
+	lastHeard lastHeard
 	// alive bounds the work that outlasts a request.
 	alive context.Context
 

@@ -66,7 +66,7 @@ func (s *stream) Ping(t *hub.Turn) {
 
 // obey applies a control entry. It was authorized by the relay that wrote it.
 func (s *stream) obey(t *hub.Turn, entry eventlog.Control) {
-	switch heard, understood := heardChange(entry, t.Cursor()); {
+	switch heard, understood := s.server.lastHeard.read(entry, t.Cursor()); {
 	case !understood || len(s.early) > 2*maxChannels:
 		// A restart, or a kind from a newer relay, on which the client can start again.
 		s.conn.Close(startAgain)
@@ -87,6 +87,11 @@ func (s *stream) subscribe(t *hub.Turn, wanted change) {
 	if s.find(wanted.tag) >= 0 {
 		return
 	}
+	// The client resumes, here or on another relay, and asks for this channel again.
+	if s.server.hub.ShortOfMemory() {
+		s.conn.Close(hub.Overloaded)
+		return
+	}
 	c := &channel{grant: wanted.granted, stream: s, tag: wanted.tag, at: place{t.Cursor(), true}}
 	from, had := s.claim(c.tag)
 	s.suffix = nil
@@ -97,7 +102,7 @@ func (s *stream) subscribe(t *hub.Turn, wanted change) {
 	}
 	s.add(t, c)
 
-	request := hub.Request{Channel: c.channel(), Form: formFor(c.Name), Receiver: c, After: t.Cursor()}
+	request := hub.Request{Channel: c.channel(), Form: wanted.form, Receiver: c, After: t.Cursor()}
 	switch {
 	case !had:
 	case from.Cursor == nowhere:

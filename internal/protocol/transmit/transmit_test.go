@@ -13,7 +13,6 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tidewire/tidewire/internal/auth"
-	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/eventlog"
 )
 
@@ -25,7 +24,7 @@ func TestTransmit(t *testing.T) {
 var sealer = auth.NewSealer([16]byte{1})
 
 func parse(text string) (eventID, bool) {
-	return parseEventID(text, auth.NewPolicy(&config.Settings{}), sealer)
+	return parseEventID(text, sealer)
 }
 
 func format(id eventID) string {

@@ -123,7 +123,7 @@ var _ = Describe("Resuming under load", func() {
 		clients.expectExactly(sent)
 	})
 
-	It("closes a reader at its backlog limit, serves the others meanwhile, and lets it catch up", func() {
+	It("holds little for a reader who pauses, serves the others meanwhile, and lets it catch up on the same connection", func() {
 		r := StartRelay(db, relay.Options{Config: AllPublic + "limits: {backlogBytes: 262144}"})
 		for _, protocol := range []wire.Protocol{wire.Extended, wire.Transmit} {
 			asleep, wake := context.WithCancel(context.Background())
@@ -138,20 +138,15 @@ var _ = Describe("Resuming under load", func() {
 			})
 			DeferCleanup(wake)
 			quick := SubscribeCable(r.URL, wire.Options{}, chat)
-			tooSlow := func() float64 {
-				closes, _ := r.Metric("tidewire_closes_total", `reason="too_slow"`)
-				return closes
+			const sent = 100
+			for n := 1; n <= sent; n++ {
+				publishBulk(db, n, n, 100_000)
+				Expect(ledger.Number(Next(quick.Frames).Message)).To(Equal(n))
 			}
-
-			sent := 0
-			for before := tooSlow(); tooSlow() == before && sent < 2000; {
-				sent++
-				publishBulk(db, sent, sent, 100_000)
-				Expect(ledger.Number(Next(quick.Frames).Message)).To(Equal(sent))
-			}
+			Expect(r.Status()).To(HaveField("BacklogBytes", And(BeNumerically(">", 0), BeNumerically("<", 262144))))
 			wake()
 			Eventually(slow.Tally).WithArguments(sent).Should(BeZero())
-			Expect(subscriber.Reconnects()).NotTo(BeEmpty())
+			Expect(subscriber.Reconnects()).To(BeEmpty())
 			subscriber.Close()
 			quick.Close()
 			time.Sleep(time.Second) // The next client's since must lie after these messages.

@@ -232,7 +232,7 @@ var _ = Describe("Limits", func() {
 		Expect(wire.Post(Soon(), r.URL, "subscribe", strings.Repeat("c", 9<<10), wire.Options{UID: "u"})).To(Equal(http.StatusRequestEntityTooLarge))
 	})
 
-	It("closes a reader who falls too far behind, after an unbroken run of messages", func() {
+	It("closes a reader who has stopped, after an unbroken run of messages", func() {
 		const sent = 64
 		r := with("backlogBytes: 262144")
 		slow := dialSocket(r)
@@ -244,7 +244,7 @@ var _ = Describe("Limits", func() {
 			Expect(ledger.Number(Next(quick.Frames).Message)).To(Equal(n))
 			Expect(r.Status()).To(HaveField("BacklogBytes", BeNumerically("<", 400<<10)))
 		}
-		Expect(r.Metric("tidewire_closes_total", `reason="too_slow"`)).To(BeEquivalentTo(1))
+		Eventually(r.Metric).WithArguments("tidewire_closes_total", `reason="too_slow"`).Should(BeEquivalentTo(1))
 
 		var book ledger.Ledger
 		for message, err := slow.Next(); err == nil; message, err = slow.Next() {
