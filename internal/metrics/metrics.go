@@ -35,6 +35,8 @@ var (
 		Buckets: prometheus.ExponentialBuckets(0.00025, 4, 8)})
 	Published = promauto.NewCounter(prometheus.CounterOpts{
 		Name: "tidewire_published_total", Help: "Messages committed for POST /_broadcast."})
+	Handovers = promauto.NewCounter(prometheus.CounterOpts{
+		Name: "tidewire_handovers_total", Help: "Clients that were asked to reconnect, to even out the load."})
 	Trimmed = promauto.NewCounter(prometheus.CounterOpts{
 		Name: "tidewire_trimmed_total", Help: "Expired entries and rows that this relay deleted."})
 )

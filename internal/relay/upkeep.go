@@ -64,6 +64,8 @@ func (r *Relay) keepUp(ctx context.Context) {
 		return more
 	})
 
+	chores.Go(func() { r.hub.HandOver(ctx, func() []status.Relay { return r.observed.Load().Relays }) })
+
 	var lastBeat time.Time
 	repeat(heartbeatInterval, func(ctx context.Context) bool {
 		err := r.rooms.Heartbeat(ctx, r.describe(r.report()))

@@ -79,6 +79,13 @@ type job struct {
 
 func (c *session) Connections() metrics.Gauge { return metrics.CableConnections }
 
+// CanResume is false while a command is running, since its answer would be lost.
+func (c *session) CanResume() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.extended && c.welcomed.Load() && len(c.jobs) == 0
+}
+
 func (c *session) Ping(t *hub.Turn) {
 	switch c.silentPings.Add(1) {
 	case probeAfter:

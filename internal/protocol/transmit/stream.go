@@ -45,6 +45,9 @@ type channel struct {
 
 func (s *stream) Connections() metrics.Gauge { return metrics.TransmitConnections }
 
+// CanResume is false until the stream has finished resuming the one before it.
+func (s *stream) CanResume() bool { return !s.recalling && len(s.awaited) == 0 }
+
 // LastFrames is none: the client already knows when to retry, and a half-sent event must stay unfinished.
 func (s *stream) LastFrames(*hub.Reason) []*socket.Frame { return nil }
 

@@ -1,5 +1,5 @@
 # For promtool test rules. "well" has only harmless blips, "ill" has every fault but an outage, and "cut" has only that.
-rule_files: [../../../charts/tidewire/files/alerts.yaml]
+rule_files: [../../../../charts/tidewire/files/alerts.yaml]
 tests:
   - interval: 1m
     input_series:
