@@ -33,16 +33,18 @@ bench: go ## Run the benchmark; ARGS go to test/bench, such as -list or -h
 
 # The default cache is shared, and replays another checkout's findings under that checkout's paths.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.run/lint-cache
-lint: go ## Run go vet, golangci-lint and ShellCheck
-	@hack/tools.sh lint
+lint: go ## Run go vet, golangci-lint, ShellCheck, ESLint and the JavaScript type check
+	@hack/tools.sh lint js
 	go vet ./...
 	.tools/lint/bin/golangci-lint run
 	.tools/lint/bin/shellcheck --external-sources --source-path=SCRIPTDIR $$(git ls-files '*.sh' .ci/run)
+	hack/js/node_modules/.bin/eslint --config hack/js/eslint.config.js --max-warnings 0 .
+	hack/js/node_modules/.bin/tsc --project hack/js
 
 dist: go ## Write the image, install.yaml, the chart and the binaries to dist/
 	@hack/dist.sh
 
-generate: go ## Regenerate the CRD, RBAC, deep copies and API reference
+generate: go ## Regenerate the CRD, RBAC, deep copies, API reference and browser scripts
 	hack/generate.sh
 
 verify: go ## Fail if go.mod or a generated file is out of date

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Regenerates all that follows from the Go types, the RBAC markers and the chart.
+# Regenerates all that follows from the Go types, the RBAC markers, the chart and the browser scripts' sources.
 source "$(dirname "$0")/lib.sh"
 cd "$ROOT"
-hack/tools.sh kubernetes
+hack/tools.sh kubernetes js
 
 crd=config/crd/tidewire.dev_realtimeclusters.yaml
 
@@ -22,3 +22,5 @@ cp config/rbac/role.yaml charts/tidewire/files/role.yaml
 } >config/default/operator.yaml
 
 go run ./hack/apidoc "$crd" >docs/api.md
+
+node hack/js/bundle.js

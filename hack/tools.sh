@@ -13,6 +13,7 @@
 #   lint         golangci-lint and ShellCheck
 #   npm          the JavaScript clients and examples, into their own node_modules, and the Node.js that AdonisJS needs
 #   demo         the demo page's JavaScript, likewise
+#   js           ESLint, TypeScript and esbuild, into hack/js/node_modules
 #   browser      Chromium, system-wide
 #   peers        nginx, PgBouncer, Action Cable and Puma, system-wide
 source "$(dirname "$0")/lib.sh"
@@ -110,6 +111,7 @@ group() {
     npm_packages "$ROOT"/{test/clients,examples/*}
     ;;
   demo) npm_packages "$ROOT/hack/demo" ;;
+  js) npm_packages "$ROOT/hack/js" ;;
   browser) system chromium command -v chromium ;;
   peers)
     system nginx command -v nginx

@@ -16,6 +16,7 @@ import (
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/hub"
 	"github.com/tidewire/tidewire/internal/protocol/broadcast"
+	"github.com/tidewire/tidewire/internal/protocol/browser"
 	"github.com/tidewire/tidewire/internal/protocol/cable"
 	"github.com/tidewire/tidewire/internal/protocol/transmit"
 	"github.com/tidewire/tidewire/internal/socket"
@@ -98,6 +99,7 @@ func Serve(drain, stop context.Context, options Options) error {
 	routes.Handle("GET /cable", sockets)
 	routes.Handle("GET /cable/{$}", sockets)
 	routes.Handle("/__transmit/", transmit.New(alive, r.hub, r.store, settings.policy.Load, calls, r.replica))
+	browser.Mount(routes)
 	routes.Handle("/_broadcast", broadcast.New(r.store, settings.policy.Load))
 	public, admin := socket.NewServer(routes), socket.NewServer(r.admin(options.Profiling))
 

@@ -5,7 +5,7 @@ import { serve } from './rpc.js'
 
 /** @type {import('playwright-core').Browser} */
 let browser
-/** @type {{page: import('playwright-core').Page, errors: string[]}[]} */
+/** @type {{page: import('playwright-core').Page, errors: string[], devtools?: import('playwright-core').CDPSession}[]} */
 const tabs = []
 
 serve({
@@ -43,6 +43,12 @@ serve({
   },
   errors: ({ tab }) => tabs[tab].errors,
   page: ({ tab, method, args }) => tabs[tab].page[method](...(args ?? [])),
+  offline: ({ tab, offline }) => tabs[tab].page.context().setOffline(offline),
+  async freeze({ tab, frozen }) {
+    const { page } = tabs[tab]
+    tabs[tab].devtools ??= await page.context().newCDPSession(page)
+    await tabs[tab].devtools.send('Page.setWebLifecycleState', { state: frozen ? 'frozen' : 'active' })
+  },
   async screenshot({ tab, path }) {
     await tabs[tab].page.screenshot({ path, fullPage: true })
   },

@@ -25,6 +25,7 @@ type command struct {
 	Data       json.RawMessage `json:"data"`
 	History    json.RawMessage `json:"history"`
 	Presence   json.RawMessage `json:"presence"`
+	Resume     json.RawMessage `json:"resume"`
 
 	received time.Time
 	// identity is set for a subscribe.
@@ -90,7 +91,7 @@ func (c *session) run(s *subscription, cmd *command) {
 		c.paceReplies(s)
 	}
 	switch {
-	case s == nil || !c.runsCommands():
+	case !c.runsCommands() || cmd.Command == "message" && !c.resumer.takeAction() || s == nil:
 	case cmd.Command == "subscribe" && c.conn.ClosedFor() == nil:
 		s.subscribe(cmd)
 	case cmd.Command == "unsubscribe":

@@ -113,7 +113,7 @@ func (c *session) LastFrames(reason *hub.Reason) (frames []*socket.Frame) {
 		code, explanation = cause.Code, cause.Cause
 	}
 	if c.welcomed.Load() && reason != hub.Gone && reason != remoteFinal {
-		frames = c.confirmAwaited()
+		frames = append(c.confirmAwaited(), c.resumer.lastFrames(reason)...)
 	}
 	reconnect := true
 	switch reason {

@@ -34,13 +34,14 @@ type Server struct {
 	Whispers *eventlog.Bus
 	// Input bounds half-read messages and waiting commands.
 	Input *socket.Quota
-	// Replica is told to clients of the extended protocol.
+	// Replica is told to clients of the extended and resuming protocols.
 	Replica string
 
-	sessions   sync.WaitGroup
-	exceptions exceptions
-	ping       pingFrame
-	roomFrame  lastFrame
+	sessions    sync.WaitGroup
+	exceptions  exceptions
+	ping        pingFrame
+	roomFrame   lastFrame
+	reachedPing reachedPingFrame
 }
 
 // offer is what a client says of itself through subprotocols.
@@ -54,7 +55,7 @@ func readOffer(request *http.Request) (found offer) {
 	for _, header := range request.Header.Values("Sec-Websocket-Protocol") {
 		for name := range strings.SplitSeq(header, ",") {
 			switch name = strings.TrimSpace(name); {
-			case name == extendedProtocol, name == plainProtocol && found.protocol == "":
+			case name == extendedProtocol, name == resumingProtocol, name == plainProtocol && found.protocol == "":
 				found.protocol = name
 			case name == stockProtocol:
 				found.stock = true
@@ -103,6 +104,9 @@ func (s *Server) open(peer socket.Conn, input socket.Input, accepted *socket.Fra
 		commands: *newCommandLimiter(policy.Limits), requested: map[string]*subscription{},
 	}
 	c.account.Owner = c
+	if offered.protocol == resumingProtocol {
+		c.resumer = &resumer{}
+	}
 	if policy.CallsRails() {
 		c.app = app.NewRPCSession(s.App, func() *config.Settings { return s.Policy().Settings }, policy.Rails.RPCURL, sid, request)
 	}

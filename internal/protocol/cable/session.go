@@ -32,6 +32,7 @@ type session struct {
 	conn   *hub.Conn
 	// extended is the protocol; stock is the client, which repeats a subscribe until it is answered.
 	extended, stock bool
+	resumer         *resumer
 
 	// clock is used only in turns.
 	clock sinceClock
@@ -94,6 +95,10 @@ func (c *session) Ping(t *hub.Turn) {
 		c.conn.Close(hub.Silent)
 	}
 	if !c.welcomed.Load() {
+		return
+	}
+	if c.resumer != nil {
+		c.resumer.ping(t, c)
 		return
 	}
 	// At each ping the client notes the time, and after a reconnect asks for what came since. While it

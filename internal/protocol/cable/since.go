@@ -101,7 +101,7 @@ func (k *sinceClock) start(since, now time.Time) eventlog.Start {
 }
 
 func (c *session) welcomeFrame(sid string) *socket.Frame {
-	if !c.extended {
+	if !c.extended && c.resumer == nil {
 		return plainWelcome
 	}
 	return text(`{"type":"welcome","sid":` + quote(sid) + `,"replica":` + quote(c.server.Replica) + `}`)

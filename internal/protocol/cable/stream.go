@@ -69,6 +69,10 @@ func (v *historyReply) done(t *hub.Turn, conn *hub.Conn) {
 // openStreams starts the named streams after a cursor or, given history, from where that says.
 func (s *subscription) openStreams(t *hub.Turn, names []string, after eventlog.Cursor, asked *history) {
 	c, policy := s.session, s.session.server.Policy()
+	if c.resumer != nil {
+		c.resumer.open(t, s, names, after)
+		return
+	}
 	var answer *historyReply
 	if asked != nil {
 		if !asked.since.IsZero() {

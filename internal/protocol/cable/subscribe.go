@@ -44,6 +44,8 @@ type subscription struct {
 	seat                      *hub.Seat
 	// heldBack is not nil while the room is being listed. It is used only in turns.
 	heldBack []*socket.Frame
+	// resume is not nil in the resuming protocol. Once streams are open, it is used only in turns.
+	resume *resumeRequest
 }
 
 // readIdentifier must find the channel that Ruby will. So keys match with their case, and none may come twice.
@@ -93,6 +95,9 @@ func (s *subscription) subscribe(cmd *command) {
 	}
 	if c.server.Hub.Sync(c.conn.Context(), cmd.received) != nil {
 		return
+	}
+	if c.resumer != nil {
+		s.resume = readResume(cmd)
 	}
 	if s.ofApp {
 		s.subscribeInApp(cmd, wanted)
@@ -165,6 +170,7 @@ func (s *subscription) closeStreams(t *hub.Turn, closing func(*stream) bool) {
 		}
 		each.endQuiet()
 		t.Unsubscribe(each.subscription)
+		s.session.resumer.closed(t, each)
 		return true
 	})
 }

@@ -99,6 +99,26 @@ func (p *Page) Press(ctx context.Context, selector, key string) error {
 	return p.call(ctx, nil, "press", selector, key)
 }
 
+// DoubleClick clicks an element twice.
+func (p *Page) DoubleClick(ctx context.Context, selector string) error {
+	return p.call(ctx, nil, "dblclick", selector)
+}
+
+// Resize sets the size of the viewport.
+func (p *Page) Resize(ctx context.Context, width, height int) error {
+	return p.call(ctx, nil, "setViewportSize", node.Args{"width": width, "height": height})
+}
+
+// SetOffline turns the page's network off or on, with the events that a device gives.
+func (p *Page) SetOffline(ctx context.Context, offline bool) error {
+	return p.script.Call(ctx, "offline", node.Args{"tab": p.tab, "offline": offline}, nil)
+}
+
+// SetFrozen stops or resumes the page's timers and events, as a browser does to a tab in the background.
+func (p *Page) SetFrozen(ctx context.Context, frozen bool) error {
+	return p.script.Call(ctx, "freeze", node.Args{"tab": p.tab, "frozen": frozen}, nil)
+}
+
 // Screenshot writes the whole page to a PNG file.
 func (p *Page) Screenshot(ctx context.Context, path string) error {
 	return p.script.Call(ctx, "screenshot", node.Args{"tab": p.tab, "path": path}, nil)

@@ -10,9 +10,10 @@ import (
 	"net/url"
 
 	"github.com/tidewire/tidewire/test/support/node"
+	"github.com/tidewire/tidewire/test/support/process"
 )
 
-// Site is a one-page app.
+// Site is a one-page app. It also serves the files of test/clients as they are, under /clients/.
 type Site struct {
 	// Head and Body are HTML.
 	Head, Body string
@@ -20,6 +21,8 @@ type Site struct {
 	Script string
 	// Relay, if set, is the URL that gets every other path, as behind an app's own ingress.
 	Relay string
+	// Routes are served too, by the patterns of http.ServeMux.
+	Routes map[string]http.Handler
 }
 
 // Serve bundles the site and serves it on loopback until Close. It returns the site's origin.
@@ -32,6 +35,10 @@ func (b *Browser) Serve(ctx context.Context, site Site) (string, error) {
 	mux.Handle("/{$}", file("text/html", `<!doctype html><html><head><meta charset="utf-8"><link rel="icon" href="data:,">`+
 		site.Head+`<script type="module" src="/page.js"></script></head><body>`+site.Body+`</body></html>`))
 	mux.Handle("/page.js", file("text/javascript", bundle))
+	mux.Handle("/clients/", http.StripPrefix("/clients", http.FileServer(http.Dir(process.InCheckout("test", "clients")))))
+	for pattern, handler := range site.Routes {
+		mux.Handle(pattern, handler)
+	}
 	if site.Relay != "" {
 		relay, err := url.Parse(site.Relay)
 		if err != nil {

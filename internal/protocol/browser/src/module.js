@@ -1,0 +1,2 @@
+// The entry for apps that set Action Cable's adapters.WebSocket themselves.
+export { ResumingWebSocket } from "./socket.js";
