@@ -60,8 +60,7 @@ type Conn struct {
 	subscriptions []*Subscription
 	listeners     []*Listener
 	replays       int
-	// shares is made for the first replay.
-	shares *replayShares
+	queue         replayQueue
 }
 
 // Refusal returns why a new connection cannot be served now, or nil.

@@ -27,28 +27,20 @@ type ticket struct {
 	granted chan struct{}
 }
 
-// fairShare is one connection's account with a fairQueue. It has one piece of work there at a time.
-type fairShare struct {
-	busy chan struct{}
-	// finish is when its last work ended.
-	finish time.Duration
-}
-
-func newFairShare() *fairShare { return &fairShare{busy: make(chan struct{}, 1)} }
-
-func (q *fairQueue) run(ctx context.Context, share *fairShare, work func() error) error {
-	return holding(ctx, share.busy, func() error {
-		mine := q.enter(share.finish)
-		defer q.leave(mine)
-		select {
-		case <-mine.granted:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		began := time.Now()
-		defer func() { share.finish = mine.start + time.Since(began) }()
-		return work()
-	})
+// run does one connection's work. finish is when its last work ended, and is moved on.
+func (q *fairQueue) run(ctx context.Context, finish *time.Duration, work func() error) error {
+	mine := q.enter(*finish)
+	defer q.leave(mine)
+	select {
+	case <-mine.granted:
+	case <-ctx.Done():
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	began := time.Now()
+	defer func() { *finish = mine.start + time.Since(began) }()
+	return work()
 }
 
 func (q *fairQueue) enter(earliest time.Duration) *ticket {
@@ -79,17 +71,4 @@ func (q *fairQueue) grant() {
 		close(q.waiting[0].granted)
 		q.waiting = q.waiting[1:]
 	}
-}
-
-// holding runs work with a lock that ctx can give up waiting for.
-func holding(ctx context.Context, lock chan struct{}, work func() error) error {
-	select {
-	case lock <- struct{}{}:
-		defer func() { <-lock }()
-	case <-ctx.Done():
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return work()
 }

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -8,8 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/eventlog"
+	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/status"
 )
 
@@ -73,6 +76,44 @@ func (h *history) forget() {
 	h.located = map[eventlog.Start]eventlog.Cursor{}
 }
 
+// findStart returns where the client asked to start or, if that is beyond its reach, where its reach ends.
+func (r *replay) findStart(ctx context.Context) (_ eventlog.Cursor, outcome metrics.Counter, _ error) {
+	asked, err := r.locate(ctx, r.History.Start)
+	limit, limited := r.endOfReach(ctx)
+	switch {
+	case limited && err != nil && !r.History.Since.IsZero():
+		return limit, metrics.ResumeNotInLog, nil
+	case !limited || err != nil || asked.Position >= limit.Position:
+		return asked, metrics.Resumed, cmp.Or(err, ctx.Err())
+	}
+	var skipped eventlog.Size
+	err = r.read(ctx, func(ctx context.Context) (err error) {
+		skipped, err = r.hub.history.store.Measure(ctx, r.hub.Cursor(), eventlog.Span{ChannelHash: r.hash, After: asked.Position, Upto: limit.Position}, 1)
+		return err
+	})
+	if skipped.Messages > 0 {
+		return limit, metrics.ResumeWithheld, err
+	}
+	return limit, metrics.Resumed, err
+}
+
+// endOfReach returns the last entry that is too old for the client, if there may be one after its start.
+func (r *replay) endOfReach(ctx context.Context) (_ eventlog.Cursor, limited bool) {
+	if r.History.Reach == 0 {
+		return r.After, true
+	}
+	// Rounding lets a crowd share the look-up.
+	earliest := time.Now().Add(-r.History.Reach).Round(100 * time.Millisecond)
+	if r.History.Reach == auth.Unlimited || r.History.Since.After(earliest) {
+		return eventlog.Cursor{}, false
+	}
+	last, err := r.locate(ctx, eventlog.Start{Since: earliest})
+	if err != nil || last.Position > r.After.Position {
+		last = r.After
+	}
+	return last, !errors.Is(err, eventlog.ErrNotInLog)
+}
+
 // locate returns the cursor that a replay starts after.
 func (r *replay) locate(ctx context.Context, start eventlog.Start) (eventlog.Cursor, error) {
 	h := &r.hub.history
@@ -102,7 +143,7 @@ func (r *replay) locate(ctx context.Context, start eventlog.Start) (eventlog.Cur
 // read runs a query, and what uses its result, in the connection's turn. That bounds the memory of pages too.
 func (r *replay) read(ctx context.Context, query func(context.Context) error) error {
 	return r.retry(ctx, func() error {
-		return r.hub.history.reads.run(ctx, r.shares.reads, func() error {
+		return r.hub.history.reads.run(ctx, &r.queue.reads, func() error {
 			// Cancelling a query costs its connection, which a client must not be able to do by leaving.
 			call, cancel := context.WithTimeout(context.WithoutCancel(ctx), eventlog.CallTimeout)
 			defer cancel()

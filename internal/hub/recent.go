@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"context"
 	"slices"
 	"sort"
 	"time"
@@ -12,7 +13,9 @@ const (
 	maxRecentBytes, maxAllRecentBytes = 16 << 20, 24 << 20
 	// messageOverhead is what a message costs beside its payload.
 	messageOverhead = 160
-	recentLifetime  = 10 * time.Second
+	// gatherBytes bounds the history that one query brings into memory.
+	gatherBytes    = 8 << 20
+	recentLifetime = 10 * time.Second
 )
 
 // recent is a channel's latest messages, with none missing up to the hub's position. It exists while
@@ -91,4 +94,50 @@ func (h *Hub) dropIdleRecents() {
 			h.dropIfUnused(c)
 		}
 	}
+}
+
+// beforeRecent returns what must be read from the log to reach the recent messages, and a cursor to read it under.
+func (r *replay) beforeRecent() (span eventlog.Span, own eventlog.Cursor, inRecent int) {
+	r.hub.mu.Lock()
+	defer r.hub.mu.Unlock()
+	return eventlog.Span{ChannelHash: r.hash, After: r.position, Upto: r.recent.after}, r.hub.anchor, len(r.recent.since(r.position))
+}
+
+// gather counts the messages to send, to just past limit, and adds them to the recent ones if they fit.
+func (r *replay) gather(ctx context.Context, limit int) (count int, err error) {
+	h := r.hub
+	if span, _, inRecent := r.beforeRecent(); span.After >= span.Upto {
+		return inRecent, nil
+	}
+	err = r.read(ctx, func(ctx context.Context) error {
+		// Replays take it in turns, so that all but the first of a crowd find the work done.
+		r.recent.growing <- struct{}{}
+		defer func() { <-r.recent.growing }()
+		span, own, inRecent := r.beforeRecent()
+		if count = inRecent; span.After >= span.Upto {
+			return nil
+		}
+		most := max(limit, gatherBytes/messageOverhead) + 1
+		size, err := h.history.store.Measure(ctx, own, span, most)
+		count = inRecent + size.Messages
+		bytes := size.Bytes + size.Messages*messageOverhead
+		h.mu.Lock()
+		fits := bytes <= gatherBytes && h.recentFits(r.recent, bytes)
+		h.mu.Unlock()
+		var messages []*eventlog.Message
+		if err == nil && fits && size.Messages > 0 {
+			whole := eventlog.Size{Messages: most, Bytes: gatherBytes}
+			messages, fits, err = h.history.store.History(ctx, own, span, whole, h.settings().Limits.PayloadBytes)
+		}
+		if err == nil && fits {
+			h.Do(func(*Turn) {
+				// After a restart of the log, the same positions mean other messages.
+				if r.subscription.conn.ClosedFor() == nil {
+					h.prependRecent(r.recent, span, messages)
+				}
+			})
+		}
+		return err
+	})
+	return count, err
 }

@@ -1,18 +1,13 @@
 package hub
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
-	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
 )
-
-// gatherBytes bounds the history that one query brings into memory.
-const gatherBytes = 8 << 20
 
 var errTooLong = errors.New("the history is longer than limits.replayMessages")
 
@@ -21,30 +16,41 @@ type replay struct {
 	Request
 	hub          *Hub
 	subscription *Subscription
-	shares       *replayShares
+	queue        *replayQueue
 	recent       *recent
 	hash         int64
-	// position is how far the subscription has been sent.
+	// ctx ends when the subscription is live, or has ended.
+	ctx context.Context
+
+	// position is how far the subscription has been sent, once it has begun.
 	position int64
-	live     bool
+	begun    bool
+	// outcome is set while the history that the client asked for is being sent.
+	outcome metrics.Counter
 }
 
-// replayShares lets a connection's replays take turns, so that it counts as one however many it has.
-type replayShares struct {
-	reads, pages *fairShare
-	// filling is held by the one replay that is waiting for room, or filling it.
-	filling chan struct{}
+// replayQueue runs one connection's replays on one goroutine, a page from each in turn. So a connection
+// costs the same, and gets the same share of the store, however many subscriptions it has.
+type replayQueue struct {
+	// replays belongs to the turn. The first is the one that is running.
+	replays []*replay
+	// reads and pages are the connection's accounts with the fair queues of those names.
+	reads, pages time.Duration
 }
 
 func (t *Turn) startReplay(subscription *Subscription, request Request) {
 	conn, c := subscription.conn, subscription.channel
 	t.hub.openRecent(c)
-	if conn.replays++; conn.shares == nil {
-		conn.shares = &replayShares{newFairShare(), newFairShare(), make(chan struct{}, 1)}
+	conn.replays++
+	r := &replay{Request: request, hub: t.hub, subscription: subscription, queue: &conn.queue, recent: c.recent, hash: c.hash}
+	if request.Silent {
+		// It must not wait behind replays that wait for the client.
+		r.queue = &replayQueue{}
 	}
-	ctx, stop := context.WithCancel(conn.ctx)
-	subscription.stopReplay = stop
-	go (&replay{Request: request, hub: t.hub, subscription: subscription, shares: conn.shares, recent: c.recent, hash: c.hash}).run(ctx)
+	r.ctx, subscription.stopReplay = context.WithCancel(conn.ctx)
+	if r.queue.replays = append(r.queue.replays, r); len(r.queue.replays) == 1 {
+		go r.queue.run(r)
+	}
 }
 
 func (t *Turn) endReplay(subscription *Subscription) {
@@ -55,96 +61,74 @@ func (t *Turn) endReplay(subscription *Subscription) {
 	subscription.channel.recent.lastRead = time.Now()
 }
 
-func (r *replay) run(ctx context.Context) {
-	if r.History != nil {
-		switch outcome, err := r.sendHistory(ctx); {
-		case err == nil:
-			outcome.Inc()
-			return
-		case errors.Is(err, errTooLong):
-			metrics.ResumeTooLong.Inc()
-		case errors.Is(err, eventlog.ErrNotInLog):
+func (q *replayQueue) run(next *replay) {
+	for h := next.hub; next != nil; {
+		next.step(next.ctx)
+		h.mu.Lock()
+		if q.replays[0], q.replays = nil, q.replays[1:]; next.ctx.Err() == nil {
+			q.replays = append(q.replays, next)
+		}
+		if next = nil; len(q.replays) > 0 {
+			next = q.replays[0]
+		} else {
+			q.replays = nil
+		}
+		h.mu.Unlock()
+	}
+}
+
+// step sends a page once the reader has taken the last. If the client's history cannot be given whole, it says
+// so and goes on from the cursor of the subscribe. If what came after that cannot be given, it closes.
+func (r *replay) step(ctx context.Context) {
+	conn, err := r.subscription.conn, ctx.Err()
+	if !r.Silent {
+		err = conn.out.Drained(ctx)
+	}
+	if err == nil && !r.begun {
+		r.begun, err = true, r.begin(ctx)
+	}
+	if err == nil {
+		err = r.sendPage(ctx)
+	}
+	gone := errors.Is(err, eventlog.ErrNotInLog)
+	switch {
+	case err == nil || ctx.Err() != nil:
+	case r.History != nil && (gone || errors.Is(err, errTooLong)):
+		if gone {
 			metrics.ResumeNotInLog.Inc()
-		default:
-			r.fail(ctx, err)
-			return
+		} else {
+			metrics.ResumeTooLong.Inc()
 		}
 		r.inTurn(ctx, func(t *Turn) { r.Receiver.HistoryLost(t, r.After) })
-	}
-	r.position = r.After.Position
-	_, err := r.gather(ctx, 0)
-	if err == nil {
-		err = r.catchUp(ctx)
-	}
-	r.fail(ctx, err)
-}
-
-// fail closes the connection if the replay stopped before the subscription was live or had ended.
-func (r *replay) fail(ctx context.Context, err error) {
-	if errors.Is(err, eventlog.ErrNotInLog) {
-		r.subscription.conn.Close(MessagesLost)
-	} else if err != nil && ctx.Err() == nil {
-		r.subscription.conn.Close(Unavailable)
+		r.History, r.outcome, r.begun = nil, nil, false
+	case gone:
+		conn.Close(MessagesLost)
+	default:
+		conn.Close(Unavailable)
 	}
 }
 
-func (r *replay) sendHistory(ctx context.Context) (outcome metrics.Counter, err error) {
+func (r *replay) begin(ctx context.Context) error {
+	if r.position = r.After.Position; r.History == nil {
+		_, err := r.gather(ctx, 0)
+		return err
+	}
 	start, outcome, err := r.findStart(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r.position = min(start.Position, r.After.Position)
+	r.position, r.outcome = min(start.Position, r.position), outcome
 	limit := r.hub.settings().Limits.ReplayMessages
-	count, err := r.gather(ctx, limit)
-	if err != nil {
-		return nil, err
-	}
-	if count > limit {
-		return nil, errTooLong
+	if count, err := r.gather(ctx, limit); err != nil {
+		return err
+	} else if count > limit {
+		return errTooLong
 	}
 	// The client is told first: once it has a later message, its cursor would hide the gap.
 	if outcome != metrics.Resumed {
 		r.inTurn(ctx, func(t *Turn) { r.Receiver.HistoryLost(t, start) })
 	}
-	return outcome, r.catchUp(ctx)
-}
-
-// findStart returns where the client asked to start or, if that is beyond its reach, where its reach ends.
-func (r *replay) findStart(ctx context.Context) (_ eventlog.Cursor, outcome metrics.Counter, _ error) {
-	asked, err := r.locate(ctx, r.History.Start)
-	limit, limited := r.endOfReach(ctx)
-	switch {
-	case limited && err != nil && !r.History.Since.IsZero():
-		return limit, metrics.ResumeNotInLog, nil
-	case !limited || err != nil || asked.Position >= limit.Position:
-		return asked, metrics.Resumed, cmp.Or(err, ctx.Err())
-	}
-	var skipped eventlog.Size
-	err = r.read(ctx, func(ctx context.Context) (err error) {
-		skipped, err = r.hub.history.store.Measure(ctx, r.hub.Cursor(), eventlog.Span{ChannelHash: r.hash, After: asked.Position, Upto: limit.Position}, 1)
-		return err
-	})
-	if skipped.Messages > 0 {
-		return limit, metrics.ResumeWithheld, err
-	}
-	return limit, metrics.Resumed, err
-}
-
-// endOfReach returns the last entry that is too old for the client, if there may be one after its start.
-func (r *replay) endOfReach(ctx context.Context) (_ eventlog.Cursor, limited bool) {
-	if r.History.Reach == 0 {
-		return r.After, true
-	}
-	// Rounding lets a crowd share the look-up.
-	earliest := time.Now().Add(-r.History.Reach).Round(100 * time.Millisecond)
-	if r.History.Reach == auth.Unlimited || r.History.Since.After(earliest) {
-		return eventlog.Cursor{}, false
-	}
-	last, err := r.locate(ctx, eventlog.Start{Since: earliest})
-	if err != nil || last.Position > r.After.Position {
-		last = r.After
-	}
-	return last, !errors.Is(err, eventlog.ErrNotInLog)
+	return nil
 }
 
 // inTurn runs work unless the subscription has ended.
@@ -154,66 +138,6 @@ func (r *replay) inTurn(ctx context.Context, work func(*Turn)) {
 			work(t)
 		}
 	})
-}
-
-// beforeRecent returns what must be read from the log to reach the recent messages, and a cursor to read it under.
-func (r *replay) beforeRecent() (span eventlog.Span, own eventlog.Cursor, inRecent int) {
-	r.hub.mu.Lock()
-	defer r.hub.mu.Unlock()
-	return eventlog.Span{ChannelHash: r.hash, After: r.position, Upto: r.recent.after}, r.hub.anchor, len(r.recent.since(r.position))
-}
-
-// gather counts the messages to send, to just past limit, and adds them to the recent ones if they fit.
-func (r *replay) gather(ctx context.Context, limit int) (count int, err error) {
-	h := r.hub
-	if span, _, inRecent := r.beforeRecent(); span.After >= span.Upto {
-		return inRecent, nil
-	}
-	err = r.read(ctx, func(ctx context.Context) error {
-		// Replays take it in turns, so that all but the first of a crowd find the work done.
-		return holding(ctx, r.recent.growing, func() error {
-			span, own, inRecent := r.beforeRecent()
-			if count = inRecent; span.After >= span.Upto {
-				return nil
-			}
-			most := max(limit, gatherBytes/messageOverhead) + 1
-			size, err := h.history.store.Measure(ctx, own, span, most)
-			count = inRecent + size.Messages
-			bytes := size.Bytes + size.Messages*messageOverhead
-			h.mu.Lock()
-			fits := bytes <= gatherBytes && h.recentFits(r.recent, bytes)
-			h.mu.Unlock()
-			var messages []*eventlog.Message
-			if err == nil && fits && size.Messages > 0 {
-				whole := eventlog.Size{Messages: most, Bytes: gatherBytes}
-				messages, fits, err = h.history.store.History(ctx, own, span, whole, h.settings().Limits.PayloadBytes)
-			}
-			if err == nil && fits {
-				h.Do(func(*Turn) {
-					// After a restart of the log, the same positions mean other messages.
-					if r.subscription.conn.ClosedFor() == nil {
-						h.prependRecent(r.recent, span, messages)
-					}
-				})
-			}
-			return err
-		})
-	})
-	return count, err
-}
-
-// catchUp sends page after page, each once the reader has taken the last, until the subscription is live.
-func (r *replay) catchUp(ctx context.Context) (err error) {
-	for err == nil && !r.live {
-		if r.Silent {
-			err = r.sendPage(ctx)
-			continue
-		}
-		err = holding(ctx, r.shares.filling, func() error {
-			return cmp.Or(r.subscription.conn.out.Drained(ctx), r.sendPage(ctx))
-		})
-	}
-	return err
 }
 
 func (r *replay) sendPage(ctx context.Context) (err error) {
@@ -233,7 +157,7 @@ func (r *replay) sendPage(ctx context.Context) (err error) {
 		})
 	}
 
-	return h.history.pages.run(ctx, r.shares.pages, func() error {
+	return h.history.pages.run(ctx, &r.queue.pages, func() error {
 		r.inTurn(ctx, func(t *Turn) {
 			if r.position < r.recent.after {
 				return
@@ -244,7 +168,9 @@ func (r *replay) sendPage(ctx context.Context) (err error) {
 			}
 			// No message can pass between the last recent one and going live, since both are in this turn.
 			if n, err = r.send(t, rest[:n]); err == nil && n == len(rest) {
-				r.live = true
+				if r.outcome != nil {
+					r.outcome.Inc()
+				}
 				t.endReplay(r.subscription)
 				t.goLive(r.subscription, r.Form)
 			}
