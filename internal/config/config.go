@@ -1,4 +1,4 @@
-// Package config reads the relay's settings: one optional file, and secrets from the environment.
+// Package config reads the relay's settings: one optional file, variables that override it, and secrets.
 package config
 
 import (

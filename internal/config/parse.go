@@ -21,38 +21,73 @@ import (
 )
 
 // Parse reads a YAML or JSON config over the defaults, and refuses any key or value it cannot use.
-func Parse(file []byte) (Config, error) {
+func Parse(file []byte) (Config, error) { return parse(file, nil) }
+
+func parse(file []byte, overrides []override) (Config, error) {
 	config := Default()
-	err := decode(file, &config)
+	settings, err := readDocument(file)
+	if err == nil {
+		for _, o := range overrides {
+			settings.set(o.path, o.value)
+		}
+		err = decode(settings, &config)
+	}
 	if err == nil {
 		err = config.validate()
 	}
-	if err != nil {
-		return Config{}, status.Problemf(status.InvalidConfig, "config: %s", strings.Join(strings.Fields(err.Error()), " "))
+	if err == nil {
+		return config, nil
 	}
-	return config, nil
+	for _, o := range overrides {
+		if rule, named := strings.CutPrefix(err.Error(), o.path+" "); named {
+			err = errors.New(o.variable + " " + rule)
+		}
+	}
+	return Config{}, invalid(err)
 }
 
-func decode(file []byte, config *Config) error {
-	document, err := yaml.YAMLToJSONStrict(file)
+func invalid(err error) error {
+	return status.Problemf(status.InvalidConfig, "config: %s", strings.Join(strings.Fields(err.Error()), " "))
+}
+
+func readDocument(file []byte) (document, error) {
+	encoded, err := yaml.YAMLToJSONStrict(file)
 	if err != nil {
 		if _, repeatsKey := errors.AsType[*goyaml.TypeError](err); repeatsKey {
-			return err
+			return nil, err
 		}
-		return fmt.Errorf("%w (indent with plain spaces, and quote text that starts with *)", err)
+		return nil, fmt.Errorf("%w (indent with plain spaces, and quote text that starts with *)", err)
 	}
 	if hasSecondDocument(file) {
-		return errors.New("the file holds more than one YAML document: remove the --- between them")
+		return nil, errors.New("the file holds more than one YAML document: remove the --- between them")
 	}
-	unknown, err := strictjson.UnmarshalStrict(document, config)
+	settings := document{}
+	if string(encoded) != "null" {
+		err = unmarshal(encoded, &settings)
+	}
+	return settings, err
+}
+
+func decode(settings document, config *Config) error {
+	// A bare "rails:" is null, but it names a Rails app as "rails: {}" does, and must be as closed.
+	if _, named := settings["rails"]; named {
+		settings.set("rails", map[string]any{})
+	}
+	if err := sizesToBytes(settings); err != nil {
+		return err
+	}
+	encoded, err := json.Marshal(settings)
+	if err != nil {
+		return err
+	}
+	return unmarshal(encoded, config)
+}
+
+func unmarshal(encoded []byte, into any) error {
+	unknown, err := strictjson.UnmarshalStrict(encoded, into)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		found := cmp.Or(yamlNames[mismatch.Value], strings.TrimPrefix(mismatch.Value, "number "))
 		return fmt.Errorf("%s must be %s, not %s", cmp.Or(mismatch.Field, "the file"), describe(mismatch.Type), found)
-	}
-	// A bare "rails:" decodes as null, but it names a Rails app as "rails: {}" does, and must be as closed.
-	var sections map[string]json.RawMessage
-	if json.Unmarshal(document, &sections) == nil && sections["rails"] != nil {
-		config.Rails = cmp.Or(config.Rails, &Rails{})
 	}
 	return errors.Join(append(unknown, err)...)
 }
@@ -80,7 +115,7 @@ func describe(wanted reflect.Type) string {
 		return "a duration such as 25ms, 1h30m or 1d"
 	}
 	return map[reflect.Kind]string{
-		reflect.Struct: "a mapping", reflect.Slice: "a list", reflect.String: "text",
+		reflect.Struct: "a mapping", reflect.Map: "a mapping", reflect.Slice: "a list", reflect.String: "text",
 		reflect.Int: "a whole number", reflect.Bool: "true or false",
 	}[wanted.Kind()]
 }
@@ -89,11 +124,10 @@ var (
 	schemaName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,62}$`)
 	tableName  = regexp.MustCompile(`^([A-Za-z_][A-Za-z0-9_]{0,62}\.)?[A-Za-z_][A-Za-z0-9_]{0,62}$`)
 	className  = regexp.MustCompile(`^\p{Lu}[\p{L}\p{N}_]*(::\p{Lu}[\p{L}\p{N}_]*)*$`)
-	origin     = regexp.MustCompile(`^(\*|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+/?)$`)
+	origin     = regexp.MustCompile(`^(\*|null|file://|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+/?)$`)
 )
 
 func (c *Config) validate() error {
-	const day = 24 * time.Hour
 	tuning, limits := c.Tuning, c.Limits
 	faults := []error{
 		c.Database.validateParts(),
@@ -117,7 +151,7 @@ func (c *Config) validate() error {
 		within("limits.appCalls", limits.AppCalls, 1, 10_000),
 	}
 	for _, allowed := range c.Auth.AllowedOrigins {
-		faults = append(faults, matches("auth.allowedOrigins", allowed, origin, "origins such as https://app.example.com"))
+		faults = append(faults, matches("auth.allowedOrigins", allowed, origin, `origins such as https://app.example.com, file:// or "null" in quotes`))
 	}
 	if c.Auth.Webhook != nil {
 		faults = append(faults, httpURL("auth.webhook.url", c.Auth.Webhook.URL))

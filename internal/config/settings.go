@@ -25,6 +25,8 @@ const (
 	PublishKeyVar       = "TIDEWIRE_PUBLISH_KEY"
 	RPCKeyVar           = "TIDEWIRE_RPC_KEY"
 	JWTKeyVar           = "TIDEWIRE_JWT_KEY"
+	// AppCAVar holds the certificates of authorities that may have signed the app's, in PEM.
+	AppCAVar = "TIDEWIRE_APP_CA"
 	// RevisionVar is a label that /status echoes, so that the operator sees when new secrets have arrived.
 	RevisionVar = "TIDEWIRE_REVISION"
 
@@ -39,11 +41,12 @@ type Settings struct {
 	Config
 	Digest      string
 	DatabaseURL string
+	AppCA       string
 	// The first key of each kind signs, and all of them verify.
 	StreamKeys, PublishKeys, RPCKeys, JWTKeys []Key
 }
 
-// Load reads the file at path, if one is named, and the secrets.
+// Load reads the file at path, if one is named, then the variables that override it, and the secrets.
 func Load(path string) (*Settings, error) {
 	var file []byte
 	var err error
@@ -53,13 +56,18 @@ func Load(path string) (*Settings, error) {
 		}
 	}
 	settings := &Settings{Digest: Digest(file)}
-	var faults [6]error
-	settings.Config, faults[0] = Parse(file)
+	overrides, err := readOverrides()
+	if err != nil {
+		return nil, err
+	}
+	var faults [7]error
+	settings.Config, faults[0] = parse(file, overrides)
 	settings.DatabaseURL, faults[1] = settings.Database.url()
 	settings.StreamKeys, faults[2] = lookupKeys(StreamKeyVar)
 	settings.PublishKeys, faults[3] = lookupKeys(PublishKeyVar)
 	settings.RPCKeys, faults[4] = lookupKeys(RPCKeyVar)
 	settings.JWTKeys, faults[5] = lookupKeys(JWTKeyVar)
+	settings.AppCA, faults[6] = lookupAppCA()
 	if err := cmp.Or(faults[:]...); err != nil {
 		return nil, err
 	}
