@@ -37,6 +37,7 @@ var _ = Describe("One clear line with no password in it", func() {
 		Entry("another scheme", func(o *relay.Options) { o.DatabaseURL = strings.Replace(o.DatabaseURL, "postgres", "mysql", 1) },
 			status.InvalidDatabaseURL, "not a PostgreSQL URL"),
 		Entry("a bad option", func(o *relay.Options) { o.DatabaseURL += "d" }, status.InvalidDatabaseURL, "options"),
+		Entry("an option that cannot be kept", func(o *relay.Options) { o.DatabaseURL += "&gssencmode=require" }, status.InvalidDatabaseURL, "remove that option"),
 		Entry("a mistyped key", func(o *relay.Options) { o.Config = "tuning: {polingInterval: 1s}" }, status.InvalidConfig, "tuning.polingInterval"),
 	)
 
@@ -74,7 +75,7 @@ var _ = Describe("One clear line with no password in it", func() {
 			expectFailure(RunTidewire(relay.Options{DatabaseURL: latin.URL()}, "migrate"), status.DatabaseUnsupported, "LATIN1")
 			return latin.URL()
 		}, status.DatabaseUnsupported, "LATIN1"),
-		Entry("an option that cannot be kept", func() string { return db.URL() + "&gssencmode=require" }, status.InvalidDatabaseURL, "remove that option"),
+		Entry("a setting that the server lacks", func() string { return db.URL() + "&options=-cno_such=1" }, status.InvalidDatabaseURL, "remove that option"),
 		Entry("no schema", func() string { return db.URL() }, status.SchemaMissing, "run tidewire migrate"),
 		Entry("no grants", func() string { return Must(install(db).CreateRole(Soon())).URL() }, status.PermissionDenied, "docs/publishing.md"),
 	)
