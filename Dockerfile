@@ -10,4 +10,7 @@ RUN GOARCH=$TARGETARCH hack/rootfs.sh /rootfs
 FROM scratch
 COPY --from=build /rootfs /
 USER 65532:65532
+ENV PORT=8080
+EXPOSE 8080
 ENTRYPOINT ["/tidewire"]
+CMD ["serve"]

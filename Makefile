@@ -18,7 +18,7 @@ demo: go ## Run Tidewire on a local Kubernetes, with a page to try it; Ctrl-C st
 	@hack/demo.sh
 
 test: go ## Run every test that needs no cluster; ARGS go to Ginkgo
-	@hack/tools.sh postgres kubernetes prometheus npm browser peers
+	@hack/tools.sh postgres kubernetes prometheus npm browser peers caddy
 	$(GINKGO) --race --skip-package=test/e2e $(ARGS) ./...
 
 test-e2e: go ## Run the tests that need a cluster; ARGS go to Ginkgo
@@ -33,15 +33,16 @@ bench: go ## Run the benchmark; ARGS go to test/bench, such as -list or -h
 
 # The default cache is shared, and replays another checkout's findings under that checkout's paths.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.run/lint-cache
-lint: go ## Run go vet, golangci-lint, ShellCheck, ESLint and the JavaScript type check
-	@hack/tools.sh lint js
+lint: go ## Run go vet, golangci-lint, ShellCheck, actionlint, ESLint and the JavaScript type check
+	@hack/tools.sh lint actionlint js
 	go vet ./...
 	.tools/lint/bin/golangci-lint run
 	.tools/lint/bin/shellcheck --external-sources --source-path=SCRIPTDIR $$(git ls-files '*.sh' .ci/run)
+	.tools/actionlint/bin/actionlint -shellcheck .tools/lint/bin/shellcheck
 	hack/js/node_modules/.bin/eslint --config hack/js/eslint.config.js --max-warnings 0 .
 	hack/js/node_modules/.bin/tsc --project hack/js
 
-dist: go ## Write the image, install.yaml, the chart and the binaries to dist/
+dist: go ## Write the image, install.yaml, the chart, the binaries and an SBOM to dist/
 	@hack/dist.sh
 
 generate: go ## Regenerate the CRD, RBAC, deep copies, API reference and browser scripts

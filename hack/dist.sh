@@ -6,13 +6,23 @@ use_cluster
 dist=${DIST:-$ROOT/dist}
 platforms=${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}
 
-hack/tools.sh kubernetes
+hack/tools.sh kubernetes sbom
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$dist"
 rm -f "$dist"/{tidewire-*,install.yaml,SHA256SUMS}
 
-hack/image.sh "$dist/tidewire-image.tar"
+architectures=()
+for platform in $platforms; do
+  [[ $platform != linux/* ]] || architectures+=("${platform#*/}")
+done
+hack/image.sh "$dist/tidewire-image.tar" "${architectures[@]}"
+
+# Every architecture links the same modules, so one list serves for all.
+say "Listing what the image holds"
+hack/rootfs.sh "$work/rootfs"
+SYFT_CHECK_FOR_APP_UPDATE=false "$TOOLS/sbom/bin/syft" scan "dir:$work/rootfs" --quiet --source-name tidewire --source-version "$VERSION" \
+  --output "spdx-json=$dist/tidewire-$VERSION.spdx.json"
 
 say "Packaging the chart and install.yaml"
 cp -r charts/tidewire "$work"

@@ -25,7 +25,7 @@ static_build() {
     -ldflags "-s -w -X github.com/tidewire/tidewire/internal/status.Version=$VERSION" "$@"
 }
 
-# pack NAME:TAG ENTRYPOINT OUT.tar ARCHITECTURE=DIR...
+# pack NAME:TAG ENTRYPOINT OUT.tar [-serves] ARCHITECTURE=DIR...
 pack() { CGO_ENABLED=0 go -C "$ROOT" run -trimpath ./hack/pack -name "$1" -entrypoint "$2" -o "$(realpath -m "$3")" "${@:4}"; }
 
 export CLUSTER=${CLUSTER:-test}

@@ -11,6 +11,9 @@
 #   traefik      Traefik, to put in front of relays
 #   prometheus   Prometheus and promtool, to check the alerts and the dashboard
 #   lint         golangci-lint and ShellCheck
+#   actionlint   actionlint, for the workflows
+#   sbom         Syft, which lists what the image holds
+#   caddy        Caddy, to run the route in the manual
 #   npm          the JavaScript clients and examples, into their own node_modules, and the Node.js that AdonisJS needs
 #   demo         the demo page's JavaScript, likewise
 #   js           ESLint, TypeScript and esbuild, into hack/js/node_modules
@@ -106,6 +109,9 @@ group() {
   traefik) conda "$1" traefik=3.7.1 ;;
   prometheus) once "$TOOLS/$1" "$1" unpack_debs "$TOOLS/$1" "$1" ;; # conda-forge's has no promtool
   lint) conda "$1" golangci-lint=2.12.2 shellcheck=0.11.0 ;;
+  actionlint) conda "$1" actionlint=1.7.12 ;;
+  sbom) conda "$1" syft=1.44.0 ;;
+  caddy) conda "$1" caddy=2.11.2 ;;
   npm)
     conda nodejs nodejs=24.16.0
     npm_packages "$ROOT"/{test/clients,examples/*}

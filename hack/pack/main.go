@@ -1,14 +1,16 @@
-// Pack makes a one-layer image of a folder, with no Docker engine.
+// Pack makes an image of one folder for each architecture, with no Docker engine.
 //
-//	go run ./hack/pack -name NAME:TAG -entrypoint /program -o OUT.tar ARCHITECTURE=DIR
+//	go run ./hack/pack -name NAME:TAG -entrypoint /program [-serves] -o OUT.tar ARCHITECTURE=DIR...
 //
-// The result is an OCI archive that also has Docker's manifest.json, so that `docker load` reads it too.
+// The result is an OCI archive. It also has Docker's manifest.json, which can name only the first architecture,
+// for the versions of `docker load` that read nothing else.
 package main
 
 import (
 	"archive/tar"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"flag"
 	"io"
 	"io/fs"
@@ -21,7 +23,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
@@ -30,34 +31,53 @@ func main() {
 	name := flag.String("name", "", "the image's NAME:TAG")
 	entrypoint := flag.String("entrypoint", "", "the program that the image runs")
 	out := flag.String("o", "", "the archive to write")
+	serves := flag.Bool("serves", false, "run a relay on port 8080 unless told otherwise")
 	flag.Parse()
-	architecture, dir, _ := strings.Cut(flag.Arg(0), "=")
-	image, err := imageOf(dir, architecture, *entrypoint)
-	if err == nil {
-		err = save(image, *name, *out)
+	config := v1.Config{User: "65532:65532", Entrypoint: []string{*entrypoint}}
+	if *serves {
+		config.Cmd, config.Env, config.ExposedPorts = []string{"serve"}, []string{"PORT=8080"}, map[string]struct{}{"8080/tcp": {}}
 	}
-	if err != nil {
+	if err := pack(*name, config, flag.Args(), *out); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func imageOf(dir, architecture, entrypoint string) (v1.Image, error) {
+func pack(name string, config v1.Config, folders []string, out string) error {
+	if len(folders) == 0 {
+		return errors.New("give at least one ARCHITECTURE=DIR")
+	}
+	var images []mutate.IndexAddendum
+	for _, folder := range folders {
+		architecture, dir, _ := strings.Cut(folder, "=")
+		image, err := imageOf(dir, architecture, config)
+		if err != nil {
+			return err
+		}
+		platform := &v1.Platform{OS: "linux", Architecture: architecture}
+		images = append(images, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: platform}})
+	}
+	return save(mutate.AppendManifests(empty.Index, images...), images[0].Add.(v1.Image), name, out)
+}
+
+func imageOf(dir, architecture string, config v1.Config) (v1.Image, error) {
 	files, err := archive(dir)
 	if err != nil {
 		return nil, err
 	}
-	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
-	base, err = mutate.ConfigFile(base, &v1.ConfigFile{
-		OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{User: "65532:65532", Entrypoint: []string{entrypoint}},
-	})
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files)), nil },
+		tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching)
 	if err != nil {
 		return nil, err
 	}
-	return mutate.AppendLayers(base, static.NewLayer(files, types.OCIUncompressedLayer))
+	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	base, err = mutate.ConfigFile(base, &v1.ConfigFile{OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"}, Config: config})
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(base, layer)
 }
 
-func save(image v1.Image, name, out string) error {
+func save(index v1.ImageIndex, first v1.Image, name, out string) error {
 	dir, err := os.MkdirTemp("", "pack")
 	if err != nil {
 		return err
@@ -67,14 +87,14 @@ func save(image v1.Image, name, out string) error {
 	if err != nil {
 		return err
 	}
-	err = oci.AppendImage(image, layout.WithAnnotations(map[string]string{
+	err = oci.AppendIndex(index, layout.WithAnnotations(map[string]string{
 		"io.containerd.image.name":          name,
 		"org.opencontainers.image.ref.name": name[strings.LastIndex(name, ":")+1:],
 	}))
 	if err != nil {
 		return err
 	}
-	if err := writeDockerManifest(oci, image, name); err != nil {
+	if err := writeDockerManifest(oci, first, name); err != nil {
 		return err
 	}
 	files, err := archive(dir)

@@ -48,7 +48,7 @@ var _ = Describe("What make dist writes", onNode, Serial, Ordered, func() {
 
 	It("has an image with the two programs and root certificates, and nothing else", func() {
 		files := inDist(exec.Command("bash", "-c",
-			`tar -xOf tidewire-image.tar "$(tar -xOf tidewire-image.tar manifest.json | cut -d'"' -f12)" | tar -t | grep -v '/$'`))
+			`tar -xOf tidewire-image.tar "$(tar -xOf tidewire-image.tar manifest.json | cut -d'"' -f12)" | tar -tz | grep -v '/$'`))
 		Expect(strings.Fields(files)).To(ConsistOf("tidewire", "tidewire-operator", "etc/ssl/certs/ca-certificates.crt"))
 	})
 
