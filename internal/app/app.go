@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,28 +36,18 @@ var ErrUnanswered = errors.New("the app did not answer")
 // Client calls the app.
 type Client struct {
 	settings func() *config.Settings
-	http     http.Client
 	warnings rate.Sometimes
 
+	// These are made again when the settings that they follow change.
 	mu    sync.Mutex
 	slots chan struct{}
+	http  *http.Client
+	ca    string
 }
 
-// New follows the limit in force.
+// New follows the settings in force.
 func New(settings func() *config.Settings) *Client {
-	return &Client{
-		settings: settings,
-		warnings: rate.Sometimes{Interval: 5 * time.Second},
-		http: http.Client{
-			Transport: &http.Transport{
-				DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, MaxIdleConnsPerHost: 256, DisableCompression: true,
-				// Node closes idle connections after five seconds, and a POST that races with that is not retried.
-				IdleConnTimeout: 4 * time.Second,
-			},
-			// A redirect would take the user's cookies elsewhere.
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		},
-	}
+	return &Client{settings: settings, warnings: rate.Sometimes{Interval: 5 * time.Second}}
 }
 
 // Call is one POST of JSON.
@@ -69,6 +60,8 @@ type Call struct {
 	Timeout time.Duration
 	// Read takes the answer. An error from it counts as the app's failure.
 	Read func(status int, body []byte) error
+	// ReadHeader, if set, is called before Read.
+	ReadHeader func(http.Header)
 }
 
 // Post makes a call. ctx bounds only the wait for a free slot: the app may act on a call that has
@@ -115,6 +108,32 @@ func (c *Client) currentSlots() chan struct{} {
 	return c.slots
 }
 
+func (c *Client) currentHTTP() *http.Client {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if settings := c.settings(); c.http == nil || c.ca != settings.AppCA {
+		c.ca, c.http = settings.AppCA, &http.Client{
+			Transport: &http.Transport{
+				DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, MaxIdleConnsPerHost: 256, DisableCompression: true,
+				TLSClientConfig: settings.AppTLS(),
+				// Node closes idle connections after five seconds, and a POST that races with that is not retried.
+				IdleConnTimeout: 4 * time.Second,
+			},
+			// A redirect would take the user's cookies elsewhere.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		}
+	}
+	return c.http
+}
+
+// explainTLS adds the remedy to an error about a certificate that no known authority signed.
+func explainTLS(err error) error {
+	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); unknown {
+		return fmt.Errorf("%w: give the app's CA in %s, or in app.caSecretRef under the operator", err, config.AppCAVar)
+	}
+	return err
+}
+
 func (c *Client) send(ctx context.Context, call Call) error {
 	body, err := json.Marshal(call.Body)
 	if err != nil {
@@ -133,10 +152,10 @@ func (c *Client) send(ctx context.Context, call Call) error {
 	request.Header = call.Header
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Accept", "application/json")
-	response, err := c.http.Do(request)
+	response, err := c.currentHTTP().Do(request)
 	// The URL may hold a secret, and the error is logged.
 	if failure, ok := errors.AsType[*url.Error](err); ok {
-		err = failure.Err
+		err = explainTLS(failure.Err)
 	}
 	if err != nil && connected {
 		return fmt.Errorf("%w: %w", ErrUnanswered, err)
@@ -146,6 +165,9 @@ func (c *Client) send(ctx context.Context, call Call) error {
 	defer func() { _ = response.Body.Close() }()
 	if body, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxAnswerBytes)); err != nil {
 		return readError(err)
+	}
+	if call.ReadHeader != nil {
+		call.ReadHeader(response.Header)
 	}
 	return call.Read(response.StatusCode, body)
 }

@@ -23,7 +23,7 @@ var withheld = []string{
 }
 
 func describe(request *http.Request) env {
-	address := url.URL{Scheme: "http", Host: request.Host, Path: request.URL.Path, RawQuery: request.URL.RawQuery}
+	address := url.URL{Scheme: "http", Host: request.Host, Path: request.URL.Path, RawPath: request.URL.RawPath, RawQuery: request.URL.RawQuery}
 	if scheme, _, _ := strings.Cut(request.Header.Get("X-Forwarded-Proto"), ","); scheme == "https" || scheme == "wss" {
 		address.Scheme = "https"
 	}

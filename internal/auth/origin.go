@@ -3,10 +3,14 @@ package auth
 import (
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/tidewire/tidewire/internal/metrics"
 )
+
+const causeOriginOrHost = causeForeignOrigin + ", and does not match the Host header. If it is the app's own, have the proxy " +
+	"pass on the browser's host and port in Host or X-Forwarded-Host (in nginx: proxy_set_header Host $http_host)"
 
 // AdmitsOrigin refuses a request from a page that may not use the relay with its user's cookies.
 func (p *Policy) AdmitsOrigin(response http.ResponseWriter, request *http.Request) bool {
@@ -15,30 +19,40 @@ func (p *Policy) AdmitsOrigin(response http.ResponseWriter, request *http.Reques
 	}
 	metrics.RefusedOrigin.Inc()
 	refusal := Refusal{Cause: causeForeignOrigin, Name: request.Header.Get("Origin")}
+	// Unless the browser says that the page is another site's, the likelier cause is a proxy that changed Host.
+	if request.Header.Get("Sec-Fetch-Site") == "" {
+		refusal.Cause = causeOriginOrHost
+	}
 	refusal.Log()
 	http.Error(response, refusal.Cause, http.StatusForbidden)
 	return false
 }
 
-// allowsOrigin passes a client that sends no Origin, since that is not a browser.
+// allowsOrigin passes a client that sends no Origin, since that is not a browser. No page can set Sec-Fetch-Site,
+// so that header proves the same origin whatever a proxy has done to Host.
 func (p *Policy) allowsOrigin(request *http.Request) bool {
 	origin := request.Header.Get("Origin")
-	if origin == "" {
+	if origin == "" || request.Header.Get("Sec-Fetch-Site") == "same-origin" {
 		return true
 	}
-	origin = canonicalOrigin(origin)
-	// TLS ends before the relay, so the scheme is known only if the proxy says; and then a page
+	return isOwnHost(origin, request) || matches(p.origins, canonicalOrigin(origin))
+}
+
+// isOwnHost takes any scheme or none, and a path, since native clients make an Origin of the URL that they dial.
+func isOwnHost(origin string, request *http.Request) bool {
+	scheme, host, hasScheme := strings.Cut(strings.ToLower(origin), "://")
+	if !hasScheme {
+		scheme, host = "https", scheme
+	}
+	host, _, _ = strings.Cut(host, "/")
+	// TLS ends before the relay, so it is known only if the proxy says; and then a page
 	// served over plain HTTP must not pass for the secure site.
-	scheme, _, _ := strings.Cut(origin, "://")
-	if forwarded := firstValue(request, "X-Forwarded-Proto"); forwarded == "https" || forwarded == "wss" {
-		scheme = "https"
+	if forwarded := firstValue(request, "X-Forwarded-Proto"); scheme == "http" && (forwarded == "https" || forwarded == "wss") {
+		return false
 	}
-	for _, host := range []string{request.Host, firstValue(request, "X-Forwarded-Host")} {
-		if host != "" && origin == canonicalOrigin(scheme+"://"+host) {
-			return true
-		}
-	}
-	return matches(p.origins, origin)
+	return slices.ContainsFunc([]string{request.Host, firstValue(request, "X-Forwarded-Host")}, func(own string) bool {
+		return own != "" && canonicalOrigin(scheme+"://"+own) == canonicalOrigin(scheme+"://"+host)
+	})
 }
 
 func firstValue(request *http.Request, header string) string {
@@ -49,7 +63,7 @@ func firstValue(request *http.Request, header string) string {
 // canonicalOrigin writes an origin as a browser does.
 func canonicalOrigin(origin string) string {
 	origin = strings.TrimSuffix(strings.ToLower(origin), "/")
-	if strings.HasPrefix(origin, "https://") {
+	if strings.HasPrefix(origin, "https://") || strings.HasPrefix(origin, "wss://") {
 		return strings.TrimSuffix(origin, ":443")
 	}
 	return strings.TrimSuffix(origin, ":80")

@@ -31,7 +31,7 @@ type examination struct {
 	installed bool
 }
 
-// Doctor checks a config and its database, and changes nothing. It writes a line for each check. If anything must be fixed, the error has the first such thing's reason.
+// Doctor checks a config, its app and its database, and changes nothing. It writes a line for each check. If anything must be fixed, the error has the first such thing's reason.
 func Doctor(ctx context.Context, configPath string, out io.Writer) error {
 	e := &examination{out: out}
 	e.runChecks(ctx, configPath)
@@ -52,7 +52,16 @@ func (e *examination) runChecks(ctx context.Context, configPath string) {
 		found, err := check(ctx)
 		return e.record(name, found, err)
 	}
-	if found, err := e.checkConfig(configPath); !e.record("config", found, err) || !passes("server", e.checkServer) {
+	if found, err := e.checkConfig(configPath); !e.record("config", found, err) {
+		return
+	}
+	if e.settings.CallsRails() {
+		passes("rpc", e.checkRPC)
+	}
+	if e.settings.Auth.Webhook != nil {
+		passes("webhook", e.checkWebhook)
+	}
+	if !passes("server", e.checkServer) {
 		return
 	}
 	usable := passes("schema", e.checkSchema)

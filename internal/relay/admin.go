@@ -11,7 +11,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/tidewire/tidewire/internal/metrics"
-	"github.com/tidewire/tidewire/internal/relay/console"
 	"github.com/tidewire/tidewire/internal/status"
 )
 
@@ -19,6 +18,10 @@ func (r *Relay) report() status.Report {
 	report := r.hub.Report()
 	report.Version, report.Replica = status.Version, r.replica
 	report.Config, report.Log = *r.settings.report.Load(), *r.observed.Load()
+	// Under --migrate, why the migration fails says more than the advice to run one.
+	if failure := r.migrationFailure.Load(); failure != nil && report.Problem != nil && report.Problem.Reason.AboutSchema() {
+		report.Problem = failure
+	}
 	return report
 }
 
@@ -29,7 +32,7 @@ func (r *Relay) describe(report status.Report) status.Relay {
 	return status.Relay{
 		Replica: report.Replica, Version: report.Version, StartedAt: startedAt.UTC(), At: time.Now().UTC(), Draining: report.Draining,
 		Connections: report.Connections, Subscriptions: report.Subscriptions, Deliveries: report.Deliveries, LagSeconds: report.LagSeconds,
-		RetentionSeconds: r.settings.get().Tuning.Retention.Seconds(),
+		RetentionSeconds: r.settings.get().Tuning.Retention.Seconds(), Console: r.settings.get().Console.Enabled,
 	}
 }
 
@@ -45,7 +48,7 @@ func (r *Relay) admin(profiling bool) http.Handler {
 		_, _ = fmt.Fprintln(response, "ok")
 	})
 	routes.HandleFunc("GET /readyz", func(response http.ResponseWriter, _ *http.Request) {
-		switch report := r.hub.Report(); {
+		switch report := r.report(); {
 		case report.Ready:
 			_, _ = fmt.Fprintln(response, "ok")
 		case report.Draining:
@@ -60,16 +63,8 @@ func (r *Relay) admin(profiling bool) http.Handler {
 		response.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(response).Encode(r.report())
 	})
-	page := console.New(console.Source{
-		Enabled: func() bool { return r.settings.get().Console.Enabled },
-		Report: func() (status.Report, status.Relay) {
-			report := r.report()
-			return report, r.describe(report)
-		},
-		Busiest: r.hub.Busiest,
-	})
-	routes.Handle("GET /{$}", page)
-	routes.Handle("GET /console/", page)
+	routes.Handle("GET /{$}", r.console)
+	routes.Handle("GET /console/", r.console)
 	if profiling {
 		routes.HandleFunc("GET /debug/pprof/", pprof.Index)
 		routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

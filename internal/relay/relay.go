@@ -19,6 +19,7 @@ import (
 	"github.com/tidewire/tidewire/internal/protocol/browser"
 	"github.com/tidewire/tidewire/internal/protocol/cable"
 	"github.com/tidewire/tidewire/internal/protocol/transmit"
+	"github.com/tidewire/tidewire/internal/relay/console"
 	"github.com/tidewire/tidewire/internal/socket"
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/internal/store/postgres"
@@ -39,6 +40,8 @@ type Options struct {
 	ConfigPath, Listen, AdminListen string
 	// Profiling serves /debug/pprof/ on the admin port.
 	Profiling bool
+	// Migrate installs or upgrades the schema at the start, and whenever it is lost.
+	Migrate bool
 }
 
 // Relay is one process's worth of everything.
@@ -48,7 +51,10 @@ type Relay struct {
 	store    *postgres.Store
 	hub      *hub.Hub
 	rooms    *hub.Rooms
+	console  *console.Console
 	observed atomic.Pointer[status.Log]
+	// migrationFailure is the last migration's, under Options.Migrate.
+	migrationFailure atomic.Pointer[status.Problem]
 }
 
 // Serve runs a relay. When drain ends, its connections are closed over drain.window; when stop ends, at once.
@@ -87,6 +93,7 @@ func Serve(drain, stop context.Context, options Options) error {
 	r.hub = hub.New(polling, r.store, settings.get)
 	r.rooms = hub.NewRooms(alive, r.store)
 	r.observed.Store(&status.Log{})
+	r.console = console.New(console.Source{Settings: settings.get, Report: r.report, Describe: r.describe, Busiest: r.hub.Busiest})
 
 	forHTTP, forInput := shareOfMemory(8), shareOfMemory(12)
 	calls := app.New(settings.get)
@@ -95,18 +102,25 @@ func Serve(drain, stop context.Context, options Options) error {
 		Whispers: eventlog.NewBus(r.store, whispersPerSecond), Replica: r.replica,
 		Input: socket.NewQuota(func() int { return max(forInput, 16*settings.get().Limits.CommandBytes) }),
 	}
-	routes := http.NewServeMux()
-	routes.Handle("GET /cable", sockets)
-	routes.Handle("GET /cable/{$}", sockets)
-	routes.Handle("/__transmit/", transmit.New(alive, r.hub, r.store, settings.policy.Load, calls, r.replica))
-	browser.Mount(routes)
-	routes.Handle("/_broadcast", broadcast.New(r.store, settings.policy.Load))
+	routes := publicRoutes{sockets: sockets, mounted: http.NewServeMux(), fixed: http.NewServeMux()}
+	routes.mounted.Handle("GET /cable", sockets)
+	routes.mounted.Handle("/__transmit/{action}", transmit.New(alive, r.hub, r.store, settings.policy.Load, calls, r.replica))
+	browser.Mount(routes.mounted)
+	routes.fixed.Handle("/_broadcast", broadcast.New(r.store, settings.policy.Load))
+	routes.fixed.HandleFunc("GET /{$}", r.serveHealth)
+	routes.fixed.HandleFunc("GET /up", r.serveHealth)
 	public, admin := socket.NewServer(routes), socket.NewServer(r.admin(options.Profiling))
 
 	slog.Info("listening", "public", publicListener.Addr().String(), "admin", adminListener.Addr().String(), "version", status.Version)
 	failed, fail := context.WithCancelCause(drain)
 	defer fail(nil)
-	workers.Go(func() { r.hub.Run(alive) })
+	workers.Go(func() {
+		if options.Migrate {
+			r.migrate(alive)
+			workers.Go(func() { r.keepMigrated(alive) })
+		}
+		r.hub.Run(alive)
+	})
 	workers.Go(func() { settings.watch(alive) })
 	workers.Go(func() { r.keepUp(alive) })
 	workers.Go(func() {

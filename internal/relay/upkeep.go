@@ -16,6 +16,8 @@ const (
 	observeInterval   = time.Second
 	heartbeatInterval = 3 * time.Second
 	trimInterval      = 2 * time.Second
+	// giveWayInterval fits twice in the five seconds for which DROP DATABASE waits.
+	giveWayInterval = 2 * time.Second
 	// After an outage every relay looks dead, until each has had time to say otherwise.
 	settleTime = 2*heartbeatInterval + time.Second
 )
@@ -26,6 +28,7 @@ func (r *Relay) keepUp(ctx context.Context) {
 	healthySince := time.Now()
 
 	var chores sync.WaitGroup
+	defer r.announceStop()
 	defer chores.Wait()
 	// A chore returns whether it has more to do at once.
 	repeat := func(interval time.Duration, chore func(context.Context) (more bool)) {
@@ -49,6 +52,13 @@ func (r *Relay) keepUp(ctx context.Context) {
 		} else if problem := trimError.Load(); problem != nil {
 			observed.UpkeepError = problem.Message
 		}
+		if err == nil {
+			r.console.Observe(observed.Relays)
+			// A channel's name may be a secret, so only the console shows it.
+			for i := range observed.Relays {
+				observed.Relays[i].Channels = nil
+			}
+		}
 		r.observed.Store(&observed)
 		return false
 	})
@@ -66,9 +76,21 @@ func (r *Relay) keepUp(ctx context.Context) {
 
 	chores.Go(func() { r.hub.HandOver(ctx, func() []status.Relay { return r.observed.Load().Relays }) })
 
+	repeat(giveWayInterval, func(ctx context.Context) bool {
+		if wanted, _ := r.store.InTheWay(ctx); wanted { // A poll will meet any error too.
+			slog.Warn("closing the connections to the database, which another session is dropping, renaming or copying")
+			for _, store := range r.settings.stores {
+				store.Reconnect()
+			}
+		}
+		return false
+	})
+
 	var lastBeat time.Time
 	repeat(heartbeatInterval, func(ctx context.Context) bool {
-		err := r.rooms.Heartbeat(ctx, r.describe(r.report()))
+		about := r.describe(r.report())
+		about.Channels = r.console.ChannelsToShare()
+		err := r.rooms.Heartbeat(ctx, about)
 		if err != nil || time.Since(lastBeat) > settleTime {
 			healthySince = time.Now()
 		}
@@ -78,4 +100,13 @@ func (r *Relay) keepUp(ctx context.Context) {
 		more, _ := r.store.ExpirePresence(ctx) // The next round tries again.
 		return more
 	})
+}
+
+// announceStop tells the other relays' consoles that this one is not lost. With few connections, it drains between two heartbeats.
+func (r *Relay) announceStop() {
+	ctx, cancel := context.WithTimeout(context.Background(), windUpTimeout)
+	defer cancel()
+	if report := r.report(); report.Problem == nil && report.Position > 0 {
+		_ = r.rooms.Heartbeat(ctx, r.describe(report)) // Nothing else depends on it.
+	}
 }

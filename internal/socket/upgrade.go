@@ -32,10 +32,10 @@ func (u *upgrader) serve(socket *net.TCPConn) (read []byte, served bool) {
 			read = u.arrived[:max(n, 0)]
 		})
 	}
-	if bytes.HasPrefix(read, []byte("GET /cable")) && bytes.Contains(read, []byte("\r\n\r\n")) {
+	if bytes.HasPrefix(read, []byte("GET /")) && bytes.Contains(read, []byte("\r\n\r\n")) {
 		u.source.Reset(read)
 		u.buffered.Reader.Reset(&u.source)
-		if request, err := http.ReadRequest(u.buffered.Reader); err == nil && request.URL.Path == "/cable" && request.Host != "" {
+		if request, err := http.ReadRequest(u.buffered.Reader); err == nil && WantsWebSocket(request) && request.Host != "" {
 			request.RemoteAddr = socket.RemoteAddr().String()
 			response := &upgradeResponse{socket: socket, buffered: &u.buffered}
 			u.upgrades.ServeHTTP(response, request)

@@ -10,15 +10,26 @@ import (
 
 const acceptSuffix = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 
+// WantsWebSocket is also true of a handshake from which a proxy has dropped the Upgrade header, so that it can be told so.
+func WantsWebSocket(request *http.Request) bool {
+	return request.Method == http.MethodGet && (request.Header.Get("Sec-Websocket-Key") != "" || hasToken(request, "Upgrade", "websocket"))
+}
+
+func hasToken(request *http.Request, header, token string) bool {
+	return httpguts.HeaderValuesContainsToken(request.Header[header], token)
+}
+
 // AcceptWebSocket returns the response that completes an opening handshake, unsent, so that it can share a write with
 // the first message. It answers a request that is no such handshake itself, and returns nil.
 func AcceptWebSocket(response http.ResponseWriter, request *http.Request, protocol string) *Frame {
-	key := request.Header.Get("Sec-Websocket-Key")
-	if nonce, err := base64.StdEncoding.DecodeString(key); err != nil || len(nonce) != 16 ||
-		request.Method != http.MethodGet || !request.ProtoAtLeast(1, 1) ||
-		!httpguts.HeaderValuesContainsToken(request.Header["Connection"], "upgrade") ||
-		!httpguts.HeaderValuesContainsToken(request.Header["Upgrade"], "websocket") {
+	// The RFC asks for HTTP/1.1, but nginx sends 1.0 unless told otherwise, and Rails takes it.
+	if request.Method != http.MethodGet || !hasToken(request, "Connection", "upgrade") || !hasToken(request, "Upgrade", "websocket") {
 		http.Error(response, "this is not a WebSocket handshake: a proxy must pass on the Upgrade and Connection headers", http.StatusBadRequest)
+		return nil
+	}
+	key := request.Header.Get("Sec-Websocket-Key")
+	if nonce, err := base64.StdEncoding.DecodeString(key); err != nil || len(nonce) != 16 {
+		http.Error(response, "the Sec-WebSocket-Key header must be 16 bytes in Base64", http.StatusBadRequest)
 		return nil
 	}
 	if request.Header.Get("Sec-Websocket-Version") != "13" {

@@ -32,6 +32,8 @@ type Peer interface {
 	Reserve(n, total int) error
 	// Pinged is called with each ping's payload.
 	Pinged(payload []byte)
+	// Ponged is called for each pong.
+	Ponged()
 }
 
 // ReadMessage reads a text message. It returns nil, and no error, after a control frame between messages.
@@ -102,8 +104,11 @@ func readControl(source io.Reader, header ws.Header, peer Peer) error {
 	_, err := io.ReadFull(source, payload)
 	ws.Cipher(payload, header.Mask, 0)
 	switch {
-	case err != nil || header.OpCode == ws.OpPong:
+	case err != nil:
 		return err
+	case header.OpCode == ws.OpPong:
+		peer.Ponged()
+		return nil
 	case header.OpCode == ws.OpPing:
 		peer.Pinged(payload)
 		return nil

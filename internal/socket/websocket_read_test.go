@@ -34,6 +34,8 @@ func (p *peer) Reserve(n, total int) error {
 
 func (p *peer) Pinged(payload []byte) { p.pings = append(p.pings, string(payload)) }
 
+func (p *peer) Ponged() {}
+
 func frame(op ws.OpCode, fin bool, payload string) []byte {
 	return ws.MustCompileFrame(ws.MaskFrame(ws.NewFrame(op, fin, []byte(payload))))
 }

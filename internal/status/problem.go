@@ -34,11 +34,15 @@ const (
 // InvalidConfig means that the config file or a key cannot be used.
 const InvalidConfig Reason = "InvalidConfig"
 
+// AppUnusable means that doctor's call to the app failed.
+const AppUnusable Reason = "AppUnusable"
+
 // exitOrder fixes each reason's exit code, so new reasons go at the end.
 var exitOrder = []Reason{
 	InvalidConfig, InvalidDatabaseURL, DatabaseUnreachable, AuthenticationFailed, DatabaseNotFound,
 	PermissionDenied, DatabaseReadOnly, DatabaseUnsupported, DatabaseError,
 	SchemaMissing, SchemaOutdated, MessagesTableMissing, MessagesTableUnsupported, MigrationFailed,
+	AppUnusable,
 }
 
 const firstExitCode = 10
@@ -52,7 +56,7 @@ func (r Reason) AboutSchema() bool {
 
 // AboutDatabase is true of the reasons for which the database cannot be used at all.
 func (r Reason) AboutDatabase() bool {
-	return slices.Contains(exitOrder, r) && r != InvalidConfig && !r.AboutSchema()
+	return slices.Contains(exitOrder, r) && r != InvalidConfig && r != AppUnusable && !r.AboutSchema()
 }
 
 // Transient is true of the reasons that often end without anyone's help.

@@ -111,4 +111,34 @@ type Relay struct {
 	LagSeconds    float64   `json:"lagSeconds"`
 	// RetentionSeconds keeps other relays from trimming what this one has promised.
 	RetentionSeconds float64 `json:"retentionSeconds"`
+	// Console says that this relay serves the console. While any does, each lists its busiest channels in Channels.
+	Console  bool      `json:"console,omitempty"`
+	Channels []Channel `json:"channels,omitempty"`
 }
+
+// Channel is a channel's activity on one relay, since its first subscriber there.
+type Channel struct {
+	// Name is bytes, which JSON writes in Base64, so that no name can upset the database's JSON parser.
+	Name        []byte `json:"name"`
+	Subscribers int    `json:"subscribers"`
+	Deliveries  int64  `json:"deliveries"`
+	// PerSecond is absent until there are two counts to compare.
+	PerSecond *float64 `json:"perSecond,omitempty"`
+}
+
+// The operator and the console judge by the same limits, so that they agree.
+const (
+	// MaxRelayLag is how far a relay may be behind, beyond its polling interval, and still count as delivering.
+	MaxRelayLag = 10 * time.Second
+	// MaxConsumerLag is how far a consumer may be behind before that is reported.
+	MaxConsumerLag = 5 * time.Minute
+)
+
+// Lagging reports whether a relay with this config and lag no longer counts as delivering.
+func (c Config) Lagging(lagSeconds float64) bool {
+	interval, _ := time.ParseDuration(c.PollingInterval) // The relay wrote it.
+	return lagSeconds > (interval + MaxRelayLag).Seconds()
+}
+
+// Lagging reports whether the consumer is further behind than MaxConsumerLag.
+func (c Consumer) Lagging() bool { return c.LagSeconds > MaxConsumerLag.Seconds() }

@@ -74,7 +74,10 @@ func growStack() {
 
 // readJob reads a message. One that needs nothing more done gives the zero job.
 func (c *session) readJob() (job, error) {
-	c.silentPings.Store(0)
+	// Until a client has answered a ping frame, the count runs on, so that even a talkative one is sent its first.
+	if c.answersPings.Load() {
+		c.silentPings.Store(0)
+	}
 	if err := c.yield(); err != nil {
 		return job{}, err
 	}
@@ -150,6 +153,12 @@ func (c *session) answerPing(answer *socket.Frame) {
 	if !c.conn.Backlogged() {
 		c.conn.Send(answer)
 	}
+}
+
+// Ponged notes that this client's silence would mean something. Some never answer, and Rails keeps those.
+func (c *session) Ponged() {
+	c.silentPings.Store(0)
+	c.answersPings.Store(true)
 }
 
 func (c *session) hangUp(err error) {

@@ -38,10 +38,11 @@ type session struct {
 	clock sinceClock
 
 	// Any goroutine may use these. account holds the message being read and the commands that wait.
-	welcomed    atomic.Bool
-	closeCause  atomic.Pointer[socket.CloseError]
-	silentPings atomic.Int32
-	account     socket.Account
+	welcomed     atomic.Bool
+	closeCause   atomic.Pointer[socket.CloseError]
+	silentPings  atomic.Int32
+	answersPings atomic.Bool
+	account      socket.Account
 
 	// These belong to the reader.
 	input    socket.Input
@@ -92,7 +93,9 @@ func (c *session) Ping(t *hub.Turn) {
 	case probeAfter:
 		t.Send(c.conn, socket.PingFrame)
 	case deadAfter:
-		c.conn.Close(hub.Silent)
+		if c.answersPings.Load() {
+			c.conn.Close(hub.Silent)
+		}
 	}
 	if !c.welcomed.Load() {
 		return

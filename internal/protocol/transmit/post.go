@@ -60,7 +60,7 @@ func (s *Server) subscribe(response http.ResponseWriter, request *http.Request) 
 	defer cancel()
 	address := eventlog.ConnectionAddress(post.UID)
 
-	granted, public, err := s.authorize(ctx, post, request.Header)
+	granted, public, err := s.authorize(ctx, post, response, request)
 	if refusal, refused := errors.AsType[denial](err); refused {
 		// Transmit's own status for a refusal.
 		refuse(response, http.StatusBadRequest, metrics.RefusedUnauthorized, refusal.Error())

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/status"
 )
 
 const (
@@ -18,13 +19,6 @@ const (
 	oldestBaseline = time.Minute
 )
 
-type channel struct {
-	hub.Activity
-	// PerSecond is absent until there are two counts to compare.
-	PerSecond *float64 `json:"perSecond,omitempty"`
-	recent    int64
-}
-
 // ranking orders channels by their recent deliveries, so that one that was busy yesterday hides none that is now.
 type ranking struct {
 	busiest func(n int) []hub.Activity
@@ -32,10 +26,10 @@ type ranking struct {
 	mu        sync.Mutex
 	countedAt time.Time
 	counts    map[string]int64
-	ranked    []channel
+	ranked    []status.Channel
 }
 
-func (r *ranking) top(now time.Time) []channel {
+func (r *ranking) top(now time.Time) []status.Channel {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	elapsed := now.Sub(r.countedAt)
@@ -45,21 +39,23 @@ func (r *ranking) top(now time.Time) []channel {
 
 	hasBaseline := elapsed <= oldestBaseline
 	activities := r.busiest(math.MaxInt)
-	all, counts := make([]channel, len(activities)), make(map[string]int64, len(activities))
-	for i, activity := range activities {
-		all[i], counts[activity.Channel] = channel{Activity: activity, recent: activity.Deliveries}, activity.Deliveries
+	recent, counts := make(map[string]int64, len(activities)), make(map[string]int64, len(activities))
+	for _, activity := range activities {
+		recent[activity.Channel], counts[activity.Channel] = activity.Deliveries, activity.Deliveries
 		// A count starts again when a channel loses its last subscriber.
 		if before := r.counts[activity.Channel]; hasBaseline && before <= activity.Deliveries {
-			all[i].recent -= before
+			recent[activity.Channel] -= before
 		}
 	}
-	slices.SortStableFunc(all, func(a, b channel) int { return cmp.Compare(b.recent, a.recent) })
+	slices.SortStableFunc(activities, func(a, b hub.Activity) int { return cmp.Compare(recent[b.Channel], recent[a.Channel]) })
 
-	r.countedAt, r.counts, r.ranked = now, counts, append([]channel{}, all[:min(channelsShown, len(all))]...)
-	if hasBaseline {
-		for i := range r.ranked {
-			r.ranked[i].PerSecond = new(float64(r.ranked[i].recent) / elapsed.Seconds())
+	r.countedAt, r.counts, r.ranked = now, counts, nil
+	for _, activity := range activities[:min(channelsShown, len(activities))] {
+		ranked := status.Channel{Name: []byte(activity.Channel), Subscribers: activity.Subscribers, Deliveries: activity.Deliveries}
+		if hasBaseline {
+			ranked.PerSecond = new(float64(recent[activity.Channel]) / elapsed.Seconds())
 		}
+		r.ranked = append(r.ranked, ranked)
 	}
 	return r.ranked
 }

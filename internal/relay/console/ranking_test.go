@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/status"
 )
 
 func TestConsole(t *testing.T) {
@@ -20,7 +21,7 @@ var _ = Describe("The busiest channels", func() {
 	var channels *ranking
 	start := time.Now()
 	// rank gives channel "0" the first count of deliveries, "1" the second, and so on.
-	rank := func(after time.Duration, deliveries ...int64) []channel {
+	rank := func(after time.Duration, deliveries ...int64) []status.Channel {
 		channels.busiest = func(int) (all []hub.Activity) {
 			for i, count := range deliveries {
 				all = append(all, hub.Activity{Channel: strconv.Itoa(i), Deliveries: count})
@@ -30,7 +31,7 @@ var _ = Describe("The busiest channels", func() {
 		return channels.top(start.Add(after))
 	}
 	named := func(name string, perSecond OmegaMatcher) OmegaMatcher {
-		return And(HaveField("Channel", name), HaveField("PerSecond", perSecond))
+		return And(HaveField("Name", []byte(name)), HaveField("PerSecond", perSecond))
 	}
 	rate := func(value float64) OmegaMatcher { return HaveValue(Equal(value)) }
 

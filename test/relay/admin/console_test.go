@@ -45,6 +45,9 @@ var _ = Describe("The console", func() {
 			Expect(ask(http.MethodGet, r.AdminURL+path)).To(And(HaveHTTPStatus(http.StatusOK), HaveHTTPHeaderWithValue(
 				"Content-Security-Policy", And(HavePrefix("default-src 'none';"), Not(MatchRegexp(`unsafe|\*|:`))))))
 			Expect(ask(http.MethodPost, r.AdminURL+path)).To(HaveHTTPStatus(http.StatusMethodNotAllowed))
+		}
+		Expect(ask(http.MethodGet, r.URL+"/")).To(HaveHTTPBody("ok\n"))
+		for _, path := range paths[1:] {
 			Expect(ask(http.MethodGet, r.URL+path)).To(HaveHTTPStatus(http.StatusNotFound))
 		}
 		Expect(ask(http.MethodGet, r.AdminURL+"/console/..%2fconsole.go")).NotTo(HaveHTTPStatus(http.StatusOK))
@@ -92,7 +95,7 @@ var _ = Describe("The console", func() {
 		).Should(BeEquivalentTo(6))
 
 		By("keeping names as text")
-		Eventually(texts("#channels bdi")).Should(HaveExactElements(channel, "quiet"))
+		Eventually(texts("#channels bdi")).Should(HaveExactElements(channel, "elsewhere", "quiet"))
 		Eventually(texts("#consumers bdi")).Should(HaveExactElements(consumer))
 		Eventually(texts("#publishers bdi")).Should(HaveExactElements(application, db.User))
 		Expect(texts("td img, td script, td b")()).To(BeEmpty())

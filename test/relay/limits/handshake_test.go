@@ -34,10 +34,11 @@ var _ = DescribeTable("A WebSocket handshake gets the same answers", func(send f
 
 	Expect(answerTo("Version: 13", "Version: 8")).To(And(HaveHTTPStatus(http.StatusUpgradeRequired),
 		HaveHTTPHeaderWithValue("Sec-WebSocket-Version", "13")))
-	Expect(answerTo("dGhl", "")).To(HaveHTTPStatus(http.StatusBadRequest))
+	Expect(answerTo("dGhl", "")).To(And(HaveHTTPStatus(http.StatusBadRequest), HaveHTTPBody(ContainSubstring("Sec-WebSocket-Key"))))
 	Expect(answerTo(", Upgrade", "")).To(And(HaveHTTPStatus(http.StatusBadRequest), HaveHTTPBody(ContainSubstring("a proxy must pass on"))))
 	Expect(answerTo("\r\n", "\r\nOrigin: https://elsewhere.example\r\n")).To(HaveHTTPStatus(http.StatusForbidden))
-	Expect(answerTo("/cable", "/cables")).To(HaveHTTPStatus(http.StatusNotFound))
+	Expect(answerTo("/cable", "/shop/websocket")).To(HaveHTTPStatus(http.StatusSwitchingProtocols))
+	Expect(answerTo("HTTP/1.1", "HTTP/1.0")).To(HaveHTTPStatus(http.StatusSwitchingProtocols))
 },
 	Entry("when it comes whole", func(r *relay.Relay, request string) *bufio.Reader {
 		return bufio.NewReader(dialTCP(r, request))

@@ -280,7 +280,7 @@ var _ = Describe("Limits", func() {
 	})
 
 	// One spec, since each of these takes its real timeout.
-	It("reaps peers that have died or stalled, and keeps one that is only quiet", func() {
+	It("reaps peers that have died or stalled, and keeps those that are only quiet or never answer ping frames", func() {
 		r := with("")
 		quiet := SubscribeCable(r.URL, wire.Options{}, wire.Public("chat"))
 		quietStream := OpenStream(r.URL, wire.Options{}, "chat")
@@ -291,22 +291,29 @@ var _ = Describe("Limits", func() {
 		Must(halfFrame.Write(maskedFrame(ws.NewTextFrame([]byte("{}")))[:7]))
 		// Like a proxy whose client has gone, this one's kernel still acknowledges everything.
 		behindProxy := dialSocket(r)
+		neverAnswers := dialSocket(r)
 		vanished := dialTCP(r, "GET /__transmit/events?uid=vanished HTTP/1.1\r\nHost: relay\r\n\r\n")
-		Eventually(r.Status).Should(HaveField("Connections", 5))
+		Eventually(r.Status).Should(HaveField("Connections", 6))
 		onSocket(vanished, func(fd int) error {
 			dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
 			return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll)
 		})
 
+		// The ping frame comes with the fifth ping after the welcome, and reading answers it.
+		for range 6 {
+			Must(behindProxy.Next())
+		}
 		Must(io.ReadAll(halfHead))
 		Must(io.ReadAll(halfBody))
-		Eventually(r.Status).WithPolling(Patience / 100).Should(HaveField("Connections", 2))
+		Eventually(r.Status).WithPolling(Patience / 100).Should(HaveField("Connections", 3))
 		Expect(r.Metric("tidewire_closes_total", `reason="no_pong"`)).To(BeEquivalentTo(1))
 		// These sockets' first pong would be answered with a reset.
 		for socket, farewell := range map[*wire.Socket]string{halfFrame: "did not arrive in time", behindProxy: `"reason":"no_pong"`} {
 			Expect(io.ReadAll(socket.Conn)).To(ContainSubstring(farewell))
 		}
 
+		Expect(neverAnswers.Subscribe(wire.Public("chat"))).To(Succeed())
+		Eventually(neverAnswers.Next).Should(ContainSubstring("confirm_subscription"))
 		Insert(db.Pool, "chat", "1")
 		Expect(Next(quiet.Frames).Message).To(MatchJSON("1"))
 		Next(quietStream.Events)

@@ -2,7 +2,6 @@ package store_test
 
 import (
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"syscall"
@@ -13,23 +12,11 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 	pgstore "github.com/tidewire/tidewire/internal/store/postgres"
 	"github.com/tidewire/tidewire/test/support/postgres"
-	"github.com/tidewire/tidewire/test/support/process"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
 	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
-
-// documented returns the SQL blocks of docs/publishing.md that have a label.
-func documented(label string) (blocks []string) {
-	GinkgoHelper()
-	page := string(Must(os.ReadFile(process.InCheckout("docs", "publishing.md"))))
-	for _, match := range regexp.MustCompile("(?s)```sql "+label+"\n(.*?)```").FindAllStringSubmatch(page, -1) {
-		blocks = append(blocks, match[1])
-	}
-	Expect(blocks).NotTo(BeEmpty())
-	return blocks
-}
 
 // schemaShape describes the messages table's columns, indexes and triggers.
 func schemaShape(db *Database) string {
@@ -166,7 +153,7 @@ var _ = onEachSetup("The grants in docs/publishing.md", func(setup *setup) {
 		}
 		grant := func(by *Database, block int) {
 			by.MustExec(regexp.MustCompile(`\b(app|migrator|relay|publisher|consumer)\b`).
-				ReplaceAllStringFunc(documented("grants")[block], func(name string) string { return names[name] }))
+				ReplaceAllStringFunc(Documented("publishing.md", "sql grants")[block], func(name string) string { return names[name] }))
 		}
 		expectFailure(RunTidewire(Against(roles["migrator"], relay.Options{}), "migrate"), status.PermissionDenied, "docs/publishing.md")
 		grant(owner, 0)
@@ -174,14 +161,14 @@ var _ = onEachSetup("The grants in docs/publishing.md", func(setup *setup) {
 		Migrate(roles["migrator"], relay.Options{})
 		grant(roles["migrator"], 1)
 
-		for _, example := range documented("consume") {
+		for _, example := range Documented("publishing.md", "sql consume") {
 			roles["consumer"].MustExec(example)
 		}
 		r := StartRelay(roles["relay"], relay.Options{Config: AllPublic + "tuning: {lateCommitWindow: 10ms}", Env: publishEnv})
 		orders := subscribe(wire.Transmit, r.URL, "orders")
 		holder := roles["publisher"].Begin()
 		Scalar[int64](holder, `select tidewire.publish('chat', '0')`)
-		for _, example := range documented("publish") {
+		for _, example := range Documented("publishing.md", "sql publish") {
 			roles["publisher"].MustExec(example)
 		}
 		Expect(RunTidewire(Against(roles["publisher"], relay.Options{}), "publish", "orders", "3")).To(BeZero())

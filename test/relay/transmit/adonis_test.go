@@ -3,9 +3,7 @@ package transmit_test
 import (
 	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -30,17 +28,6 @@ func exampleCommand(script string, env ...string) *exec.Cmd {
 	return cmd
 }
 
-func startListening(cmd *exec.Cmd, addr string) *process.Process {
-	GinkgoHelper()
-	server := Must(process.Start(cmd))
-	DeferCleanup(server.Stop, syscall.SIGKILL)
-	Expect(server.Until(Soon(), "a listener", func() bool {
-		_, err := wire.Post(Soon(), "http://"+addr, "probe", "", wire.Options{})
-		return err == nil
-	})).To(Succeed())
-	return server
-}
-
 var _ = Describe("The AdonisJS example", func() {
 	It("passes the type checker", func() {
 		Expect(process.Run(Soon(), exampleCommand("node_modules/typescript/bin/tsc"))).To(BeEmpty())
@@ -51,9 +38,9 @@ var _ = Describe("The AdonisJS example", func() {
 		db.MustExec(`create table comments (id serial, body text, unique (body) deferrable initially deferred)`)
 		way := StartProxy(db.Addr)
 		host, port, _ := strings.Cut(addr, ":")
-		app := startListening(exampleCommand("host/server.ts", "HOST="+host, "PORT="+port, "DATABASE_URL="+db.At(way.Addr).URL()), addr)
+		app := StartListening(exampleCommand("host/server.ts", "HOST="+host, "PORT="+port, "DATABASE_URL="+db.At(way.Addr).URL()), addr)
 		call := func(path, body string, args ...any) int {
-			response, _ := roundTrip("POST", "http://"+addr+path, fmt.Sprintf(body, args...), "Content-Type", "application/json")
+			response, _ := RoundTrip("POST", "http://"+addr+path, fmt.Sprintf(body, args...), "Content-Type", "application/json")
 			return response.StatusCode
 		}
 		numbers := func(first, last int) (payloads []string) {
@@ -155,21 +142,10 @@ var _ = Describe("Transmit as deployed", func() {
 	})
 
 	It("passes each small event on through nginx with gzip and default buffering, and resumes there with 512 channels", func() {
-		db, dir, addr := NewDatabase(), GinkgoT().TempDir(), Must(process.FreeAddr())
+		db := NewDatabase()
 		r := StartRelay(db, relay.Options{Config: AllPublic})
-		Expect(os.WriteFile(filepath.Join(dir, "nginx.conf"), fmt.Appendf(nil, `
-			daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
-			http {
-				access_log off; gzip on; gzip_types *; gzip_proxied any; gzip_min_length 0;
-				client_body_temp_path b; proxy_temp_path p; fastcgi_temp_path f; uwsgi_temp_path u; scgi_temp_path s;
-				server { listen %s; location / { proxy_pass %s; } }
-			}`, addr, r.URL), 0o600)).To(Succeed())
-		program, err := exec.LookPath("nginx")
-		if err != nil {
-			program = "/usr/sbin/nginx"
-		}
-		startListening(exec.Command(program, "-e", "stderr", "-p", dir, "-c", "nginx.conf"), addr)
-		url := "http://" + addr
+		url := StartNginx(`gzip on; gzip_types *; gzip_proxied any; gzip_min_length 0;
+			server { listen 80; location / { proxy_pass ` + r.URL + `; } }`)
 		zipped := Must(wire.DialEventSource(Soon(), url, wire.Options{UID: "u", Header: http.Header{"Accept-Encoding": {"gzip"}}}))
 		Expect(zipped.Header.Get("Content-Encoding")).To(Equal("gzip"))
 		Expect(zipped.Close()).To(Succeed())

@@ -77,7 +77,7 @@ var _ = Describe("A Transmit subscribe", func() {
 			Expect(call.UID).To(Equal(client.UID))
 			Expect(call.Header).To(And(
 				HaveKeyWithValue("Cookie", ConsistOf("session=1; XSRF-TOKEN=x")), HaveKeyWithValue("Authorization", ConsistOf("Bearer 2")),
-				HaveKeyWithValue("X-Xsrf-Token", ConsistOf("x")), Not(HaveKey("X-Forwarded-For"))))
+				HaveKeyWithValue("X-Xsrf-Token", ConsistOf("x")), HaveKeyWithValue("X-Forwarded-For", ConsistOf("127.0.0.3, 127.0.0.1"))))
 		}
 		Expect(channels).To(ConsistOf(asked))
 	})
@@ -142,17 +142,17 @@ var _ = Describe("A Transmit subscribe", func() {
 		const body = `{"uid":"u","channel":"chat"}`
 		r := StartRelay(db, withKey("auth: {publicChannels: ['*'], allowedOrigins: ['https://app.example.com']}"))
 		for _, request := range [][2]string{{"OPTIONS", "subscribe"}, {"POST", "subscribe"}, {"POST", "unsubscribe"}, {"GET", "events?uid=u"}} {
-			response, _ := roundTrip(request[0], r.URL+"/__transmit/"+request[1], body, "Origin", "https://other.example.com")
+			response, _ := RoundTrip(request[0], r.URL+"/__transmit/"+request[1], body, "Origin", "https://other.example.com")
 			Expect(response.StatusCode).To(Equal(http.StatusForbidden))
 			Expect(response.Header).NotTo(HaveKey("Access-Control-Allow-Origin"))
 		}
 		Expect(CountControls(db)).To(BeZero())
 
 		origin := http.Header{"Origin": {"https://app.example.com"}}
-		preflight, _ := roundTrip("OPTIONS", r.URL+"/__transmit/subscribe", "", "Origin", origin.Get("Origin"),
+		preflight, _ := RoundTrip("OPTIONS", r.URL+"/__transmit/subscribe", "", "Origin", origin.Get("Origin"),
 			"Access-Control-Request-Method", "POST", "Access-Control-Request-Headers", "content-type,x-xsrf-token")
 		Expect(preflight.Header.Get("Access-Control-Allow-Headers")).To(Equal("content-type,x-xsrf-token"))
-		post, _ := roundTrip("POST", r.URL+"/__transmit/subscribe", body, "Origin", origin.Get("Origin"))
+		post, _ := RoundTrip("POST", r.URL+"/__transmit/subscribe", body, "Origin", origin.Get("Origin"))
 		Expect([]http.Header{preflight.Header, post.Header, OpenStream(r.URL, wire.Options{Header: origin}).Header}).To(HaveEach(And(
 			HaveKeyWithValue("Access-Control-Allow-Origin", origin["Origin"]),
 			HaveKeyWithValue("Access-Control-Allow-Credentials", []string{"true"}))))
@@ -171,11 +171,11 @@ var _ = Describe("A Transmit subscribe", func() {
 			{`{"uid":"u","channel":"` + strings.Repeat("c", 1025) + `"}`, "1 to 1024 bytes"},
 			{strings.Repeat(" ", 9000), "larger than 8192 bytes"},
 		} {
-			response, text := roundTrip("POST", r.URL+"/__transmit/subscribe", bad[0])
+			response, text := RoundTrip("POST", r.URL+"/__transmit/subscribe", bad[0])
 			Expect(response.StatusCode).To(BeElementOf(http.StatusBadRequest, http.StatusRequestEntityTooLarge))
 			Expect(text).To(ContainSubstring(bad[1]))
 		}
-		response, text := roundTrip("GET", r.URL+"/__transmit/events", "")
+		response, text := RoundTrip("GET", r.URL+"/__transmit/events", "")
 		Expect(response.StatusCode).To(Equal(http.StatusBadRequest))
 		Expect(text).To(ContainSubstring("uid must be"))
 		Expect(CountControls(db)).To(BeZero())

@@ -162,7 +162,7 @@ var _ = Describe("Transmit's bus", func() {
 		news := Must(client.Subscribe(Soon(), "news/1"))
 		Expect(refusal(client, "403")).To(Equal("400"))
 		Expect(refusal(client, "500")).To(Equal("503"))
-		response, answer := roundTrip(http.MethodPost, a.URL+"/__transmit/subscribe", `{"uid":"`+client.UID+`"`)
+		response, answer := RoundTrip(http.MethodPost, a.URL+"/__transmit/subscribe", `{"uid":"`+client.UID+`"`)
 		Expect(response.StatusCode).To(Equal(http.StatusBadRequest))
 		db.MustExec(`select tidewire.publish('news/1', '1', exclude => array[$1]), tidewire.publish('news/1', '2')`, client.UID)
 		Expect(news.Next(Soon())).To(Equal("2"))

@@ -8,7 +8,6 @@ import (
 	"math"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -138,14 +137,3 @@ func concurrently(count int, work func(int)) {
 }
 
 // roundTrip returns the answer to a request, with its body read.
-func roundTrip(method, url, body string, headers ...string) (*http.Response, string) {
-	GinkgoHelper()
-	request := Must(http.NewRequestWithContext(Soon(), method, url, strings.NewReader(body)))
-	for pair := range slices.Chunk(headers, 2) {
-		request.Header.Set(pair[0], pair[1])
-	}
-	response := Must(http.DefaultClient.Do(request))
-	text := Must(io.ReadAll(response.Body))
-	Expect(response.Body.Close()).To(Succeed())
-	return response, string(text)
-}

@@ -1,6 +1,6 @@
 import { Chart } from './chart.js'
 import { amount, duration } from './format.js'
-import { secondsBetween, track } from './relays.js'
+import { reports, secondsBetween, track } from './relays.js'
 
 /** @typedef {import('./relays.js').Relay} Relay */
 /** @typedef {string | Node} Content A string is always shown as text. */
@@ -29,7 +29,7 @@ const badge = (text, tone) => element('span', [text], `badge ${tone}`)
  * Keeps a name's right-to-left marks from turning its neighbours round.
  * @param {string} text
  */
-const name = (text) => Object.assign(element('bdi', [text]), { title: text })
+const name = (text) => element('bdi', [text])
 
 /**
  * Leaves alone what has not changed, so that a name can be selected and copied.
@@ -53,10 +53,16 @@ const show = (selector, ...contents) => update(document.querySelector(selector),
  */
 function fill(section, rows) {
   const body = document.querySelector(`${section} tbody`)
+  const headings = document.querySelectorAll(`${section} th`)
   while (body.rows.length > rows.length) body.deleteRow(-1)
   for (const [i, cells] of rows.entries()) {
     const row = body.rows[i] ?? body.insertRow()
-    cells.forEach((cell, j) => update(row.cells[j] ?? row.insertCell(), [cell].flat()))
+    for (const [j, contents] of cells.entries()) {
+      const cell = row.cells[j] ?? row.insertCell()
+      // On a narrow screen, each figure shows its own heading.
+      cell.dataset.heading = headings[j].textContent
+      update(cell, [contents].flat())
+    }
   }
 }
 
@@ -69,17 +75,10 @@ function showHealth(health, problems) {
   show('#problems', ...problems.filter(Boolean).map((problem) => element('li', [problem])))
 }
 
-/** @param {{ready: boolean, draining: boolean, problem?: object}} status */
-function relayState({ ready, draining, problem }) {
-  if (problem) return badge('Not delivering', 'bad')
-  if (draining) return badge('Draining', 'warn')
-  return ready ? badge('Delivering', 'good') : badge('Starting', 'warn')
-}
-
-/** @param {{valid: boolean, holdsRetention: boolean}} consumer */
-function consumerState({ valid, holdsRetention }) {
-  if (!valid) return badge('Cursor lost', 'bad')
-  return holdsRetention ? badge('Holds retention', 'warn') : badge('Valid', 'good')
+/** @param {string} state A relay's or a consumer's, as package console names it. */
+function stateBadge(state) {
+  if (['Delivering', 'Valid'].includes(state)) return badge(state, 'good')
+  return badge(state, ['Starting', 'Draining', 'Unknown', 'Behind', 'Holds retention'].includes(state) ? 'warn' : 'bad')
 }
 
 /**
@@ -99,18 +98,19 @@ function plot(relays, clusterIsKnown) {
   }
 }
 
-/** @param {{status: any, self: Relay, channels: any[]}} state As package console encodes it. */
-function render({ status, self, channels }) {
+/** @param {{status: any, relays: Relay[], channels: any[], consumers: any[]}} state As package console encodes it. */
+function render({ status, relays: reported, channels, consumers }) {
   const { log, config, problem } = status
-  const relays = track(self, log.relays ?? [])
-  plot(relays, !problem && log.head > 0)
+  const relays = track(reported)
+  const [self] = relays
+  plot(relays.filter(reports), !problem && log.head > 0)
   document.body.dataset.stale = problem ? 'cluster' : ''
 
   show('#replica', self.replica)
   show('#window', config.lateCommitWindow)
   show('#log', `Log position ${amount(status.position)} · open gaps ${amount(log.openGaps)} · `,
     `polling every ${config.pollingInterval} · retention ${config.retention}`)
-  showHealth(relayState(status), [
+  showHealth(stateBadge(self.state), [
     problem && `${problem.reason}: ${problem.message}. The cluster's figures are the last ones known.`,
     config.error && `The last good settings stay in force: ${config.error}`,
     log.upkeepError && `Upkeep fails: ${log.upkeepError}`,
@@ -120,13 +120,15 @@ function render({ status, self, channels }) {
 
   fill('#replicas', relays.map((relay, i) => [
     i === 0 ? [name(relay.replica), element('small', ['This relay'], 'own')] : name(relay.replica),
-    relayState(i === 0 ? status : { ready: true, draining: relay.draining }),
+    stateBadge(relay.state),
     relay.version,
-    duration(secondsBetween(relay.startedAt, relay.at)),
-    amount(relay.connections),
-    amount(relay.subscriptions),
-    amount(relay.perSecond),
-    duration(relay.lagSeconds),
+    ...[
+      duration(secondsBetween(relay.startedAt, relay.at)),
+      amount(relay.connections),
+      amount(relay.subscriptions),
+      amount(relay.perSecond),
+      duration(relay.lagSeconds),
+    ].map((figure) => (reports(relay) ? figure : '–')),
   ]))
   fill('#channels', channels.map(({ channel, subscribers, perSecond, deliveries }) => [
     name(channel), amount(subscribers), amount(perSecond), amount(deliveries),
@@ -134,9 +136,9 @@ function render({ status, self, channels }) {
   fill('#publishers', (log.publishers ?? []).map(({ application = '–', user = '–', pid, prepared, openSeconds }) => [
     name(application), name(user), prepared ? ['prepared ', name(prepared)] : `pid ${pid}`, duration(openSeconds),
   ]))
-  fill('#consumers', (log.consumers ?? []).map((consumer) => [
+  fill('#consumers', consumers.map((consumer) => [
     name(consumer.name),
-    consumerState(consumer),
+    stateBadge(consumer.state),
     ...(consumer.valid ? [amount(consumer.behind), duration(consumer.lagSeconds)] : ['–', '–']),
   ]))
 }

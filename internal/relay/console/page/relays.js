@@ -5,7 +5,7 @@
  * @property {string} version
  * @property {string} startedAt
  * @property {string} at
- * @property {boolean} draining
+ * @property {string} state
  * @property {number} connections
  * @property {number} subscriptions
  * @property {number} deliveries
@@ -26,13 +26,18 @@ const identity = (relay) => `${relay.replica} ${relay.startedAt}`
 export const secondsBetween = (from, to) => (Date.parse(to) - Date.parse(from)) / 1000
 
 /**
- * Lists this relay as it is now, then the others as they last described themselves.
- * @param {Relay} self
- * @param {Relay[]} shared
+ * Whether a relay's figures are current.
+ * @param {Relay} relay
+ */
+export const reports = (relay) => relay.state !== 'Not reporting'
+
+/**
+ * Adds each relay's rate of deliveries.
+ * @param {Relay[]} reported
  * @returns {Relay[]}
  */
-export function track(self, shared) {
-  const relays = [self, ...shared.filter((relay) => identity(relay) !== identity(self))].map(withRate)
+export function track(reported) {
+  const relays = reported.map(withRate)
   previous = new Map(relays.map((relay) => [identity(relay), relay]))
   return relays
 }
