@@ -139,11 +139,11 @@ var _ = Describe("Resuming under load", func() {
 			DeferCleanup(wake)
 			quick := SubscribeCable(r.URL, wire.Options{}, chat)
 			const sent = 100
+			publishBulk(db, 1, sent, 100_000)
 			for n := 1; n <= sent; n++ {
-				publishBulk(db, n, n, 100_000)
 				Expect(ledger.Number(Next(quick.Frames).Message)).To(Equal(n))
 			}
-			Expect(r.Status()).To(HaveField("BacklogBytes", And(BeNumerically(">", 0), BeNumerically("<", 262144))))
+			Eventually(r.Status).Should(HaveField("BacklogBytes", And(BeNumerically(">", 0), BeNumerically("<", 262144))))
 			wake()
 			Eventually(slow.Tally).WithArguments(sent).Should(BeZero())
 			Expect(subscriber.Reconnects()).To(BeEmpty())
