@@ -11,12 +11,8 @@ import (
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/controllers/resources"
-	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
 )
-
-// maxLagSeconds is how far a relay may be behind, beyond its polling interval, and still count as delivering.
-const maxLagSeconds = 10
 
 // A relay is a pod and its last report.
 type relay struct {
@@ -34,10 +30,7 @@ func (r relay) polling() bool { return r.report != nil && r.report.Ready && r.re
 
 func (r relay) delivering() bool { return r.inService() && r.polling() && !lagging(r.report) }
 
-func lagging(report *status.Report) bool {
-	interval, _ := config.ParseDuration(report.Config.PollingInterval)
-	return report.LagSeconds > interval.Seconds()+maxLagSeconds
-}
+func lagging(report *status.Report) bool { return report.Config.Lagging(report.LagSeconds) }
 
 // problem returns the fault that the relay reports.
 func (r relay) problem() *cause {
@@ -76,7 +69,7 @@ func (p *reconciliation) relayFault(r relay) *cause {
 		return r.unreachableCause()
 	case r.polling() && lagging(r.report):
 		return wait.because(v1alpha1.ReasonRelayLagging,
-			"relay %s is over %d s behind the log; check the database's load and the relay's CPU", r.Name, maxLagSeconds)
+			"relay %s is over %.0f s behind the log; check the database's load and the relay's CPU", r.Name, status.MaxRelayLag.Seconds())
 	}
 	return nil
 }

@@ -77,6 +77,35 @@ console: {enabled: true}`
 		Expect(render(`rails: {rpcKeySecretRef: {name: a, key: b}}`).Rails).NotTo(BeNil())
 	})
 
+	It("takes durations as cable.yml has them, sizes with units, and the origins of hybrid apps", func() {
+		parsed := render(`
+tuning: {pollingInterval: 0.1.seconds, retention: 1.day}
+drain: {window: 1.minute}
+limits: {payloadBytes: 4Mi, commandBytes: 64.kilobytes, backlogBytes: 1.5Mi, totalBacklogBytes: 5GB}
+auth: {allowedOrigins: ["file://", "null"]}`)
+		Expect(parsed).To(Equal(Must(config.Parse([]byte(`
+tuning: {pollingInterval: 100ms, retention: 24h}
+drain: {window: 60s}
+limits: {payloadBytes: 4194304, commandBytes: 65536, backlogBytes: 1572864, totalBacklogBytes: 5000000000}
+auth: {allowedOrigins: ["file://", "null"]}`)))))
+	})
+
+	It("writes a size that was given as a number as one, which a 0.1.0 relay needs", func() {
+		object := manifest("default", "chat", `limits: {totalBacklogBytes: 5000000000}`)
+		Expect(kube.Create(ctx, object, client.DryRunAll)).To(Succeed())
+		file, _, err := resources.RenderConfig(Must(decode(object)).Spec)
+		Expect(string(file), err).To(And(ContainSubstring(" totalBacklogBytes: 5000000000\n"), ContainSubstring(" payloadBytes: 2097152\n")))
+	})
+
+	It("gives the app's CA to relays, and not to the migration", func() {
+		object := manifest("default", "chat", `app: {caSecretRef: {name: web, key: ca.crt}}`)
+		Expect(kube.Create(ctx, object, client.DryRunAll)).To(Succeed())
+		cluster := Must(decode(object))
+		authority := And(HaveField("Name", "web"), HaveField("Key", "ca.crt"), HaveField("Variable", "TIDEWIRE_APP_CA_FILE"))
+		Expect(resources.RelaySecrets(cluster)).To(ContainElement(authority))
+		Expect(resources.MigrationSecrets(cluster)).NotTo(ContainElement(authority))
+	})
+
 	It("takes and refuses the same durations, limits and class names as the relay", func() {
 		var specs []string
 		for _, value := range []string{
@@ -120,6 +149,8 @@ console: {enabled: true}`
 		Entry(nil, `service: {loadBalancerSourceRanges: [10.0.0.0/8]}`, "need type LoadBalancer"),
 		Entry(nil, `pod: {volumeMounts: [{name: a, mountPath: /etc/tidewire}]}`, "is taken"),
 		Entry(nil, `replicas: -1`, "spec.replicas"),
+		Entry(nil, `limits: {payloadBytes: 4m}`, "spec.limits.payloadBytes"),
+		Entry(nil, `limits: {payloadBytes: 1.5}`, "spec.limits.payloadBytes"),
 		Entry(nil, `tuning: {retention: 1 day}`, "must be a duration such as"),
 		Entry(nil, `database: {urlSecretRef: {name: db, key: uri}, table: "a;b"}`, "spec.database.table"),
 		Entry(nil, `auth: {allowedOrigins: [app.example.com]}`, "allowedOrigins"),

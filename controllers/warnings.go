@@ -12,10 +12,7 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 )
 
-const (
-	undeliverableShownFor = 10 * time.Minute
-	maxConsumerLag        = 5 * time.Minute
-)
+const undeliverableShownFor = 10 * time.Minute
 
 // warnings returns the conditions that do not affect Ready. Messages hold no running counts or ages,
 // so that they stay the same while the cause does.
@@ -68,8 +65,8 @@ func laggingConsumer(report *status.Report) *cause {
 			return stall.because(v1alpha1.ReasonCursorInvalid, "the cursor of consumer %q no longer belongs to the log; drop it and start again", consumer.Name)
 		case consumer.HoldsRetention:
 			return wait.because(v1alpha1.ReasonConsumerBehind, "consumer %q keeps expired messages from being deleted; run it or drop it", consumer.Name)
-		case consumer.LagSeconds > maxConsumerLag.Seconds():
-			return wait.because(v1alpha1.ReasonConsumerBehind, "consumer %q is over %v behind; run it or drop it", consumer.Name, maxConsumerLag)
+		case consumer.Lagging():
+			return wait.because(v1alpha1.ReasonConsumerBehind, "consumer %q is over %v behind; run it or drop it", consumer.Name, status.MaxConsumerLag)
 		}
 		return nil
 	})

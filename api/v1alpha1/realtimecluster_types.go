@@ -66,6 +66,9 @@ type RealtimeClusterSpec struct {
 	// Who may read and publish. With nothing set, nobody may. Changes reach running relays.
 	// +optional
 	Auth Auth `json:"auth,omitzero"`
+	// How relays reach the app.
+	// +optional
+	App App `json:"app,omitzero"`
 	// Set, even to {}, when a Rails app owns the messages table: a missing table is then an error.
 	Rails *Rails `json:"rails,omitempty"`
 	// Bounds on what clients and publishers can make one relay hold or do. Changes reach running relays.

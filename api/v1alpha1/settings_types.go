@@ -1,8 +1,8 @@
 package v1alpha1
 
-// Duration is text, not metav1.Duration, which knows no days.
+// Duration is text, not metav1.Duration, which knows neither days nor Rails' way to write one.
 // +kubebuilder:validation:MaxLength=32
-// +kubebuilder:validation:XValidation:rule=`size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')`,message="must be a duration such as 25ms, 1h30m or 1d"
+// +kubebuilder:validation:XValidation:rule=`size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$') || self.matches('^[0-9][0-9_]*([.][0-9]+)?[.](second|minute|hour|day|week|fortnight|month|year)s?$')`,message="must be a duration such as 25ms, 1h30m, 1d or 1.day"
 type Duration string
 
 // URL is an address of the app.
@@ -150,15 +150,22 @@ type Auth struct {
 	// Origins, such as https://app.example.com, from which browsers may connect. Default: only the request's own.
 	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:items:MaxLength=512
-	// +kubebuilder:validation:items:Pattern=`^(\*|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+/?)$`
+	// +kubebuilder:validation:items:Pattern=`^(\*|null|file://|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+/?)$`
 	AllowedOrigins []string `json:"allowedOrigins,omitempty"`
 	// Asks the app about Transmit subscriptions.
 	Webhook *Webhook `json:"webhook,omitempty"`
 }
 
+// App says how relays reach the app, for the webhook and for Rails.
+type App struct {
+	// The authority that signed the certificate of an https:// app, in PEM. It is trusted beside the public ones.
+	// A new value reaches running relays.
+	CASecretRef *SecretKeyRef `json:"caSecretRef,omitempty"`
+}
+
 // Webhook asks the app about Transmit subscriptions.
 type Webhook struct {
-	// Where to POST each subscription: 2xx allows it and 4xx denies it.
+	// Where to POST each subscription: 2xx allows it, and 4xx other than 408 and 429 denies it.
 	URL URL `json:"url"`
 }
 
@@ -181,7 +188,7 @@ type Rails struct {
 }
 
 // Limits bound what clients and publishers can make one relay hold or do.
-// +kubebuilder:validation:XValidation:rule="!has(self.backlogBytes) || self.totalBacklogBytes >= self.backlogBytes",message="totalBacklogBytes must be at least backlogBytes"
+// +kubebuilder:validation:XValidation:rule="!has(self.backlogBytes) || type(self.backlogBytes) == string || type(self.totalBacklogBytes) == string || self.totalBacklogBytes >= self.backlogBytes",message="totalBacklogBytes must be at least backlogBytes"
 type Limits struct {
 	// Connections per relay. Default: 50000.
 	// +kubebuilder:default=50000
@@ -198,25 +205,26 @@ type Limits struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000000
 	CommandsPerSecond int64 `json:"commandsPerSecond,omitempty"`
-	// The size of a WebSocket message from a client. Default: 131072 (128 KiB).
+	// The size of a WebSocket message from a client, from 1Ki to 64Mi. Default: 131072 (128 KiB).
 	// +kubebuilder:default=131072
-	// +kubebuilder:validation:Minimum=1024
-	// +kubebuilder:validation:Maximum=67108864
-	CommandBytes int64 `json:"commandBytes,omitempty"`
-	// The size of a message to clients. Default: 2097152 (2 MiB).
+	// +kubebuilder:validation:XValidation:rule="type(self) == string || self >= 1024 && self <= 67108864",message="must be between 1Ki and 64Mi"
+	// +optional
+	CommandBytes Size `json:"commandBytes,omitzero"`
+	// The size of a message to clients, from 1Ki to 256Mi. Default: 2097152 (2 MiB).
 	// +kubebuilder:default=2097152
-	// +kubebuilder:validation:Minimum=1024
-	// +kubebuilder:validation:Maximum=268435456
-	PayloadBytes int64 `json:"payloadBytes,omitempty"`
-	// What may wait for one slow reader. Default: 8388608 (8 MiB).
+	// +kubebuilder:validation:XValidation:rule="type(self) == string || self >= 1024 && self <= 268435456",message="must be between 1Ki and 256Mi"
+	// +optional
+	PayloadBytes Size `json:"payloadBytes,omitzero"`
+	// What may wait for one slow reader, from 1Ki to 1Gi. Default: 8388608 (8 MiB).
 	// +kubebuilder:default=8388608
-	// +kubebuilder:validation:Minimum=1024
-	// +kubebuilder:validation:Maximum=1073741824
-	BacklogBytes int64 `json:"backlogBytes,omitempty"`
-	// What may wait for all slow readers together. Default: 67108864 (64 MiB).
+	// +kubebuilder:validation:XValidation:rule="type(self) == string || self >= 1024 && self <= 1073741824",message="must be between 1Ki and 1Gi"
+	// +optional
+	BacklogBytes Size `json:"backlogBytes,omitzero"`
+	// What may wait for all slow readers together, from 1Ki to 1Ti. Default: 67108864 (64 MiB).
 	// +kubebuilder:default=67108864
-	// +kubebuilder:validation:Maximum=1099511627776
-	TotalBacklogBytes int64 `json:"totalBacklogBytes,omitempty"`
+	// +kubebuilder:validation:XValidation:rule="type(self) == string || self >= 1024 && self <= 1099511627776",message="must be between 1Ki and 1Ti"
+	// +optional
+	TotalBacklogBytes Size `json:"totalBacklogBytes,omitzero"`
 	// Messages in one stream's replayed history. Default: 100000.
 	// +kubebuilder:default=100000
 	// +kubebuilder:validation:Minimum=1

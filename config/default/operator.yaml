@@ -9,7 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tidewire-operator
     app.kubernetes.io/instance: "tidewire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: tidewire/templates/access.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tidewire-operator
     app.kubernetes.io/instance: "tidewire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - {apiGroups: [tidewire.dev], resources: [realtimeclusters], verbs: [get, list, watch]}
@@ -33,7 +33,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tidewire-operator
     app.kubernetes.io/instance: "tidewire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
@@ -49,7 +49,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tidewire-operator
     app.kubernetes.io/instance: "tidewire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - {nonResourceURLs: [/metrics], verbs: [get]}
 ---
@@ -60,7 +60,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tidewire
     app.kubernetes.io/name: tidewire-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: tidewire-operator-metrics-auth
 rules:
   - apiGroups:
@@ -83,7 +83,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tidewire
     app.kubernetes.io/name: tidewire-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: tidewire-operator
 rules:
   - apiGroups:
@@ -187,7 +187,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tidewire
     app.kubernetes.io/name: tidewire-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: tidewire-operator-metrics-auth
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tidewire-operator-metrics-auth}
 subjects:
@@ -201,7 +201,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tidewire
     app.kubernetes.io/name: tidewire-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: tidewire-operator
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tidewire-operator}
 subjects:
@@ -214,7 +214,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tidewire
     app.kubernetes.io/name: tidewire-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: tidewire-operator-self
   namespace: tidewire-system
 rules:
@@ -254,7 +254,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: tidewire
     app.kubernetes.io/name: tidewire-operator
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: tidewire-operator-self
   namespace: tidewire-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tidewire-operator-self}
@@ -271,7 +271,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tidewire-operator
     app.kubernetes.io/instance: "tidewire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: tidewire-operator
@@ -288,7 +288,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tidewire-operator
     app.kubernetes.io/instance: "tidewire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 1
   selector:
@@ -300,7 +300,7 @@ spec:
       labels:
         app.kubernetes.io/instance: tidewire
         app.kubernetes.io/name: tidewire-operator
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: tidewire-operator
       securityContext:
@@ -309,7 +309,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: operator
-          image: "localhost/tidewire:0.1.0"
+          image: "localhost/tidewire:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [/tidewire-operator]
           args:
@@ -355,7 +355,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tidewire-operator
     app.kubernetes.io/instance: "tidewire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -386,7 +386,7 @@ metadata:
   labels:
     app.kubernetes.io/name: tidewire-operator
     app.kubernetes.io/instance: "tidewire"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: tidewire-operator
   validationActions: [Deny]

@@ -55,5 +55,6 @@ func RelaySecrets(cluster *v1alpha1.RealtimeCluster) []SecretFile {
 		secretFile(auth.StreamKeySecretRef, config.StreamKeyVar+config.FileSuffix),
 		secretFile(auth.PublishKeySecretRef, config.PublishKeyVar+config.FileSuffix),
 		secretFile(auth.JWTKeySecretRef, config.JWTKeyVar+config.FileSuffix),
-		secretFile(rails.RPCKeySecretRef, config.RPCKeyVar+config.FileSuffix))
+		secretFile(rails.RPCKeySecretRef, config.RPCKeyVar+config.FileSuffix),
+		secretFile(cluster.Spec.App.CASecretRef, config.AppCAVar+config.FileSuffix))
 }

@@ -47,7 +47,7 @@ func main() {
 	fmt.Printf("<!-- Generated from api/ by `make generate`. Do not edit. -->\n\n# API reference\n\n%s\n\n", root.Description)
 	fmt.Printf("`apiVersion: %s/%s`, `kind: %s`, short name `%s`. `kubectl explain` shows the same text.\n",
 		crd.Spec.Group, version.Name, crd.Spec.Names.Kind, crd.Spec.Names.ShortNames[0])
-	fmt.Println("Durations take Go's units and `d`. Capitalised types are Kubernetes' own.")
+	fmt.Println("Durations and sizes are written as [in a relay's file](configuration.md#settings): `25ms`, `1d` or `1.day`, and `65536` or `4Mi`. Capitalised types are Kubernetes' own.")
 	printSection("spec", root.Properties["spec"])
 	printSection("status", root.Properties["status"])
 }
@@ -79,6 +79,8 @@ func typeName(name string, field apiextensionsv1.JSONSchemaProps) string {
 		return kubernetesTypes[name]
 	case strings.HasSuffix(name, "SecretRef"):
 		return "{" + strings.Join(field.Required, ", ") + "}"
+	case strings.HasSuffix(name, "Bytes"):
+		return "size"
 	case field.XIntOrString:
 		return "integer or percentage"
 	case field.Items != nil:

@@ -66,6 +66,29 @@ spec:
           spec:
             description: What to run.
             properties:
+              app:
+                description: How relays reach the app.
+                properties:
+                  caSecretRef:
+                    description: |-
+                      The authority that signed the certificate of an https:// app, in PEM. It is trusted beside the public ones.
+                      A new value reaches running relays.
+                    properties:
+                      key:
+                        description: The key within that Secret.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The name of a Secret in this namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                type: object
               auth:
                 description: Who may read and publish. With nothing set, nobody may.
                   Changes reach running relays.
@@ -75,7 +98,7 @@ spec:
                       browsers may connect. Default: only the request''s own.'
                     items:
                       maxLength: 512
-                      pattern: ^(\*|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+/?)$
+                      pattern: ^(\*|null|file://|[A-Za-z][A-Za-z0-9+.-]*://[^/?#@\s]+/?)$
                       type: string
                     maxItems: 256
                     type: array
@@ -89,8 +112,9 @@ spec:
                       rule: '!self.matches(''^([0-9.]+([dhms]|[mun]s))+$'') || (self.contains(''d'')
                         ? double(self.split(''d'')[0]) <= 3650.0 : duration(self)
                         <= duration(''87600h''))'
-                    - message: must be a duration such as 25ms, 1h30m or 1d
+                    - message: must be a duration such as 25ms, 1h30m, 1d or 1.day
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
+                        || self.matches('^[0-9][0-9_]*([.][0-9]+)?[.](second|minute|hour|day|week|fortnight|month|year)s?$')
                   jwtKeySecretRef:
                     description: The key that verifies JWT identification.
                     properties:
@@ -172,7 +196,7 @@ spec:
                     properties:
                       url:
                         description: 'Where to POST each subscription: 2xx allows
-                          it and 4xx denies it.'
+                          it, and 4xx other than 408 and 429 denies it.'
                         maxLength: 2048
                         type: string
                         x-kubernetes-validations:
@@ -410,8 +434,9 @@ spec:
                     - message: must be between 0s and 1h
                       rule: '!self.matches(''^([0-9.]+([dhms]|[mun]s))+$'') || (self.contains(''d'')
                         ? self == ''0d'' : duration(self) <= duration(''1h''))'
-                    - message: must be a duration such as 25ms, 1h30m or 1d
+                    - message: must be a duration such as 25ms, 1h30m, 1d or 1.day
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
+                        || self.matches('^[0-9][0-9_]*([.][0-9]+)?[.](second|minute|hour|day|week|fortnight|month|year)s?$')
                   window:
                     default: 20s
                     description: |-
@@ -423,8 +448,9 @@ spec:
                     - message: must be between 0s and 1h
                       rule: '!self.matches(''^([0-9.]+([dhms]|[mun]s))+$'') || (self.contains(''d'')
                         ? self == ''0d'' : duration(self) <= duration(''1h''))'
-                    - message: must be a duration such as 25ms, 1h30m or 1d
+                    - message: must be a duration such as 25ms, 1h30m, 1d or 1.day
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
+                        || self.matches('^[0-9][0-9_]*([.][0-9]+)?[.](second|minute|hour|day|week|fortnight|month|year)s?$')
                 type: object
               image:
                 description: 'The image of the relays and the migration. Default:
@@ -473,20 +499,24 @@ spec:
                     type: integer
                   backlogBytes:
                     default: 8388608
-                    description: 'What may wait for one slow reader. Default: 8388608
-                      (8 MiB).'
-                    format: int64
-                    maximum: 1073741824
-                    minimum: 1024
-                    type: integer
+                    description: 'What may wait for one slow reader, from 1Ki to 1Gi.
+                      Default: 8388608 (8 MiB).'
+                    maxLength: 32
+                    pattern: ^[0-9]+([.][0-9]+)?( ?[kKMGT]i?B?|[.](kilo|mega|giga|tera)?bytes?)?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be between 1Ki and 1Gi
+                      rule: type(self) == string || self >= 1024 && self <= 1073741824
                   commandBytes:
                     default: 131072
-                    description: 'The size of a WebSocket message from a client. Default:
-                      131072 (128 KiB).'
-                    format: int64
-                    maximum: 67108864
-                    minimum: 1024
-                    type: integer
+                    description: 'The size of a WebSocket message from a client, from
+                      1Ki to 64Mi. Default: 131072 (128 KiB).'
+                    maxLength: 32
+                    pattern: ^[0-9]+([.][0-9]+)?( ?[kKMGT]i?B?|[.](kilo|mega|giga|tera)?bytes?)?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be between 1Ki and 64Mi
+                      rule: type(self) == string || self >= 1024 && self <= 67108864
                   commandsPerSecond:
                     default: 200
                     description: 'Commands a second per connection, after a burst
@@ -504,12 +534,14 @@ spec:
                     type: integer
                   payloadBytes:
                     default: 2097152
-                    description: 'The size of a message to clients. Default: 2097152
-                      (2 MiB).'
-                    format: int64
-                    maximum: 268435456
-                    minimum: 1024
-                    type: integer
+                    description: 'The size of a message to clients, from 1Ki to 256Mi.
+                      Default: 2097152 (2 MiB).'
+                    maxLength: 32
+                    pattern: ^[0-9]+([.][0-9]+)?( ?[kKMGT]i?B?|[.](kilo|mega|giga|tera)?bytes?)?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be between 1Ki and 256Mi
+                      rule: type(self) == string || self >= 1024 && self <= 268435456
                   replayMessages:
                     default: 100000
                     description: 'Messages in one stream''s replayed history. Default:
@@ -527,15 +559,20 @@ spec:
                     type: integer
                   totalBacklogBytes:
                     default: 67108864
-                    description: 'What may wait for all slow readers together. Default:
-                      67108864 (64 MiB).'
-                    format: int64
-                    maximum: 1099511627776
-                    type: integer
+                    description: 'What may wait for all slow readers together, from
+                      1Ki to 1Ti. Default: 67108864 (64 MiB).'
+                    maxLength: 32
+                    pattern: ^[0-9]+([.][0-9]+)?( ?[kKMGT]i?B?|[.](kilo|mega|giga|tera)?bytes?)?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be between 1Ki and 1Ti
+                      rule: type(self) == string || self >= 1024 && self <= 1099511627776
                 type: object
                 x-kubernetes-validations:
                 - message: totalBacklogBytes must be at least backlogBytes
-                  rule: '!has(self.backlogBytes) || self.totalBacklogBytes >= self.backlogBytes'
+                  rule: '!has(self.backlogBytes) || type(self.backlogBytes) == string
+                    || type(self.totalBacklogBytes) == string || self.totalBacklogBytes
+                    >= self.backlogBytes'
               networkPolicy:
                 description: Set, even to {}, to close the relays' admin port to all
                   but the operator and the peers named here.
@@ -6357,8 +6394,9 @@ spec:
                       rule: '!self.matches(''^([0-9.]+([dhms]|[mun]s))+$'') || (self.contains(''d'')
                         ? self == ''1d'' : duration(self) >= duration(''1ms'') &&
                         duration(self) <= duration(''24h''))'
-                    - message: must be a duration such as 25ms, 1h30m or 1d
+                    - message: must be a duration such as 25ms, 1h30m, 1d or 1.day
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
+                        || self.matches('^[0-9][0-9_]*([.][0-9]+)?[.](second|minute|hour|day|week|fortnight|month|year)s?$')
                   pollingInterval:
                     default: 25ms
                     description: 'How often each relay asks for new messages, from
@@ -6370,8 +6408,9 @@ spec:
                       rule: '!self.matches(''^([0-9.]+([dhms]|[mun]s))+$'') || (!self.contains(''d'')
                         && duration(self) >= duration(''1ms'') && duration(self) <=
                         duration(''1m''))'
-                    - message: must be a duration such as 25ms, 1h30m or 1d
+                    - message: must be a duration such as 25ms, 1h30m, 1d or 1.day
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
+                        || self.matches('^[0-9][0-9_]*([.][0-9]+)?[.](second|minute|hour|day|week|fortnight|month|year)s?$')
                   retention:
                     default: 24h
                     description: 'How long messages are kept, and so how far back
@@ -6384,8 +6423,9 @@ spec:
                         ? !self.matches(''^[0.]+d$'') && double(self.split(''d'')[0])
                         <= 3650.0 : duration(self) >= duration(''1s'') && duration(self)
                         <= duration(''87600h''))'
-                    - message: must be a duration such as 25ms, 1h30m or 1d
+                    - message: must be a duration such as 25ms, 1h30m, 1d or 1.day
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
+                        || self.matches('^[0-9][0-9_]*([.][0-9]+)?[.](second|minute|hour|day|week|fortnight|month|year)s?$')
                 type: object
                 x-kubernetes-validations:
                 - message: retention must be at least twice pollingInterval
