@@ -14,7 +14,7 @@ if [[ ${E2E_KUBECONFIG:-} ]]; then
 fi
 
 use_cluster
-hack/tools.sh browser demo gateway-api keda traefik
+hack/tools.sh browser demo gateway-api sbom keda traefik
 images=$ROOT/.run/$CLUSTER-images
 mkdir -p "$images"
 hack/image.sh "$images/current.tar"

@@ -52,6 +52,12 @@ var _ = Describe("What make dist writes", onNode, Serial, Ordered, func() {
 		Expect(strings.Fields(files)).To(ConsistOf("tidewire", "tidewire-operator", "etc/ssl/certs/ca-certificates.crt"))
 	})
 
+	It("has an SBOM that names Go and the modules of both programs", func() {
+		Expect(inDist(exec.Command("cat", "tidewire-"+version+".spdx.json"))).To(And(ContainSubstring(`"spdxVersion"`),
+			ContainSubstring("pkg:golang/stdlib@"), ContainSubstring("pkg:golang/github.com/jackc/pgx"),
+			ContainSubstring("pkg:golang/sigs.k8s.io/controller-runtime@"), Not(ContainSubstring("go-containerregistry"))))
+	})
+
 	It("upgrades the operator and its relays with helm upgrade", func() {
 		app.deploy(spec)
 		old := names(app.pods())
