@@ -168,7 +168,10 @@ func (c *session) hangUp(err error) {
 	if cause, ok := errors.AsType[*socket.CloseError](err); ok {
 		c.closeFor(cause)
 		// The close frame would be lost to a reset if the socket closed on unread input. The outbox ends this wait.
-		_, _ = io.Copy(io.Discard, &c.input)
+		// Await lifts the message's deadline, which may have passed and would end the wait before the frame is sent.
+		if c.input.Await() == nil {
+			_, _ = io.Copy(io.Discard, &c.input)
+		}
 	}
 	_ = c.peer.Close()
 	c.conn.Release()
