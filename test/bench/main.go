@@ -25,10 +25,12 @@ import (
 type options struct {
 	scenarios, systems   []string
 	centrifugo, anyCable string
-	repetitions          int
-	duration             time.Duration
-	scale                float64
-	chart, profiles      string
+	// baselines are other builds of the relay.
+	baselines       []string
+	repetitions     int
+	duration        time.Duration
+	scale           float64
+	chart, profiles string
 }
 
 func main() {
@@ -47,6 +49,10 @@ func start() error {
 	flag.Func("systems", "system `names` with commas between (default all that are at hand)", list(&o.systems))
 	flag.Func("centrifugo", "`path` of Centrifugo 6.9", program(&o.centrifugo))
 	flag.Func("anycable", "`path` of anycable-go 1.6", program(&o.anyCable))
+	flag.Func("baseline", "`path` of another build of tidewire, which takes turns with this checkout's; may be repeated", func(path string) error {
+		o.baselines = append(o.baselines, "")
+		return program(&o.baselines[len(o.baselines)-1])(path)
+	})
 	flag.IntVar(&o.repetitions, "repetitions", 3, "runs of each case")
 	flag.DurationVar(&o.duration, "duration", 3*time.Second, "how long a run measures")
 	flag.Float64Var(&o.scale, "scale", 1, "multiplies subscribers, channels and rows; 0.01 tries the benchmark itself")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -88,10 +89,24 @@ func (o options) choose() (chosen []scenario, err error) {
 			return o.systems != nil && !slices.Contains(o.systems, c.system.Name())
 		})
 		if len(s.cases) > 0 && (slices.Contains(o.scenarios, s.name) || slices.Contains(o.scenarios, s.group)) {
+			s.cases = append(s.cases, o.baselinesOf(s.cases)...)
 			chosen = append(chosen, s)
 		}
 	}
 	return chosen, errors.Join(known("scenario", o.scenarios, scenarioNames), known("system", o.systems, systemNames))
+}
+
+// baselinesOf repeats Tidewire's cases for each other build. A database filled by one build may not suit another.
+func (o options) baselinesOf(cases []testCase) (repeated []testCase) {
+	for _, path := range o.baselines {
+		for _, c := range cases {
+			if system, ours := c.system.(systems.Tidewire); ours && system.Rows == 0 {
+				system.Binary = relay.Binary(path)
+				repeated = append(repeated, testCase{c.label + ", " + filepath.Base(path), system, c.script})
+			}
+		}
+	}
+	return repeated
 }
 
 func known(kind string, wanted, names []string) error {

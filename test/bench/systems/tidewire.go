@@ -1,6 +1,7 @@
 package systems
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -22,6 +23,8 @@ type Tidewire struct {
 	App bool
 	// Rows are in the table and the log from the start.
 	Rows int
+	// Binary, if set, replaces the checkout's own build.
+	Binary relay.Binary
 }
 
 func (Tidewire) Name() string        { return "tidewire" }
@@ -36,7 +39,8 @@ func (t Tidewire) start(ctx context.Context, lab *Lab, s *Server) error {
 		DatabaseURL: db.URL(), Config: `auth: {publicChannels: ["*"], presenceChannels: ["*"]}`,
 		Env: map[string]string{config.PublishKeyVar: publishKey},
 	}
-	if err := lab.Relay.Migrate(ctx, options); err != nil {
+	binary := cmp.Or(t.Binary, lab.Relay)
+	if err := binary.Migrate(ctx, options); err != nil {
 		return err
 	}
 	if t.Retention > 0 {
@@ -50,7 +54,7 @@ func (t Tidewire) start(ctx context.Context, lab *Lab, s *Server) error {
 
 	var addrs []string
 	for range max(1, t.Relays) {
-		r, err := lab.Relay.Serve(ctx, options)
+		r, err := binary.Serve(ctx, options)
 		if err != nil {
 			return err
 		}
