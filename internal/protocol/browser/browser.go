@@ -22,10 +22,10 @@ var (
 	transmit []byte
 )
 
-// Mount adds the scripts to routes.
+// Mount adds the scripts to routes that match the end of a path, since an app chooses where Action Cable is.
 func Mount(routes *http.ServeMux) {
-	routes.Handle("GET /cable/resume.js", newScript(tag))
-	routes.Handle("GET /cable/resume.mjs", newScript(module))
+	routes.Handle("GET /resume.js", newScript(tag))
+	routes.Handle("GET /resume.mjs", newScript(module))
 	routes.Handle("GET /__transmit/resume.mjs", newScript(transmit))
 }
 

@@ -108,12 +108,15 @@ var (
 
 // LastFrames tells the client why, and whether to come back.
 func (c *session) LastFrames(reason *hub.Reason) (frames []*socket.Frame) {
+	if frame := c.resumer.switchFrame(reason); frame != nil {
+		return []*socket.Frame{frame}
+	}
 	code, explanation := ws.StatusNormalClosure, ""
 	if cause := c.closeCause.Load(); cause != nil {
 		code, explanation = cause.Code, cause.Cause
 	}
 	if c.welcomed.Load() && reason != hub.Gone && reason != remoteFinal {
-		frames = append(c.confirmAwaited(), c.resumer.lastFrames(reason)...)
+		frames = c.confirmAwaited()
 	}
 	reconnect := true
 	switch reason {

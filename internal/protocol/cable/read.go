@@ -165,7 +165,7 @@ func (c *session) hangUp(err error) {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = errTooLate
 	}
-	if cause, ok := errors.AsType[*socket.CloseError](err); ok {
+	if cause, ok := errors.AsType[*socket.CloseError](err); ok && !c.resumer.switched() {
 		c.closeFor(cause)
 		// The close frame would be lost to a reset if the socket closed on unread input. The outbox ends this wait.
 		// Await lifts the message's deadline, which may have passed and would end the wait before the frame is sent.

@@ -2,6 +2,7 @@ package cable
 
 import (
 	"encoding/json"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -19,7 +20,8 @@ import (
 //
 //	S {"identifier":ID,"stream":S,"cursor":C,"message":…}
 //	S {"identifier":ID,"stream":S,"cursor":C,"type":"cursor"}          without a cursor, the stream has ended
-//	S {"identifier":ID,"stream":S,"cursor":C,"type":"gap","reason":…}  likewise
+//	S {"identifier":ID,"stream":S,"cursor":C,"type":"gap","reason":…}  the stream goes on from C
+//	S {"identifier":ID,"streams":[S],"type":"gap","reason":…}          these were not opened again
 //	S {"type":"ping","message":…,"reached":R}                          every stream has been sent all up to R
 //	S {"type":"switch","taken":N}                                      reconnect; only the first N actions have run
 //	C {"command":"subscribe","identifier":ID,"resume":{"streams":{S:{"cursor":C,"reached":R}},"since":T,"waited":MS}}
@@ -28,8 +30,11 @@ import (
 // a sealed cursor forwards. So one ping keeps every quiet stream of every connection fresh.
 const resumingProtocol = "tidewire-v1-json"
 
-// reopenWithin is how long a cursor waits for an action to open its stream again.
-const reopenWithin = 30 * time.Second
+const (
+	// reopenWithin is how long a cursor waits for an action to open its stream again.
+	reopenWithin         = 30 * time.Second
+	maxStreamCursorBytes = 128
+)
 
 // resumer is a connection's side of the resuming protocol. It is nil on any other connection.
 type resumer struct {
@@ -63,6 +68,11 @@ type streamCursor struct {
 func readResume(cmd *command) *resumeRequest {
 	request := &resumeRequest{received: cmd.received}
 	_ = json.Unmarshal(cmd.Resume, request)
+	// Cursors may be kept for a while, and names sent back, so what no relay could have given goes.
+	maps.DeleteFunc(request.Streams, func(name string, had streamCursor) bool {
+		_, err := strconv.ParseUint(name, 36, 64)
+		return err != nil || len(name)+len(had.Cursor)+len(had.Reached) > maxStreamCursorBytes
+	})
 	return request
 }
 
@@ -163,28 +173,22 @@ func (r *resumer) open(t *hub.Turn, s *subscription, names []string, after event
 
 // keepCursors holds the cursors of streams that an action opened last time, since the page may perform it again.
 func (r *resumer) keepCursors(t *hub.Turn, s *subscription, most int) {
-	kept := map[string]streamCursor{}
 	for _, other := range r.waiting {
 		most -= len(other.resume.Streams)
 	}
-	for name, had := range s.resume.Streams {
-		// No genuine name and cursors are this long.
-		if !s.ofApp || len(kept) >= most || len(name)+len(had.Cursor)+len(had.Reached) > 128 {
-			s.giveUpCursors(t)
-			return
-		}
-		kept[name] = had
+	if left := len(s.resume.Streams); left == 0 || left > most || !s.ofApp {
+		s.giveUpCursors(t)
+		return
 	}
-	// The map that was parsed keeps room for the cursors that have been claimed.
-	if s.resume.Streams = nil; len(kept) > 0 {
-		s.resume.Streams, r.waiting = kept, append(r.waiting, s)
-	}
+	// A copy, since the parsed map keeps room for all that have left it.
+	s.resume.Streams, r.waiting = maps.Collect(maps.All(s.resume.Streams)), append(r.waiting, s)
 }
 
 // giveUpCursors tells the client of the streams that it had before and does not have now.
 func (s *subscription) giveUpCursors(t *hub.Turn) {
-	for name := range s.resume.Streams {
-		t.Send(s.session.conn, notice(s.identity, `"stream":`+quote(name)+`,`, notReopenedNotice))
+	if len(s.resume.Streams) > 0 {
+		names, _ := json.Marshal(slices.Collect(maps.Keys(s.resume.Streams))) // Strings always encode.
+		t.Send(s.session.conn, notice(s.identity, `"streams":`+string(names)+`,`, notReopenedNotice))
 	}
 	s.resume.Streams = nil
 }
@@ -234,11 +238,28 @@ func (p *reachedPingFrame) at(reached eventlog.Cursor) *socket.Frame {
 // takeAction reports whether an action may run here. If not, the client sends it on its next connection.
 func (r *resumer) takeAction() bool { return r == nil || r.actions.Add(1) > 0 }
 
-// lastFrames asks the client to reconnect without telling the page, if the reason is none of the page's concern.
-func (r *resumer) lastFrames(reason *hub.Reason) []*socket.Frame {
+// switchFrame asks the client to reconnect without telling the page. It is nil if the reason concerns the page.
+func (r *resumer) switchFrame(reason *hub.Reason) *socket.Frame {
 	passing := []*hub.Reason{hub.Restarting, hub.TooSlow, hub.Overloaded, hub.Unavailable, hub.MessagesLost, hub.Silent}
 	if r == nil || !slices.Contains(passing, reason) {
 		return nil
 	}
-	return []*socket.Frame{text(`{"type":"switch","taken":` + strconv.FormatInt(r.actions.Swap(math.MinInt64), 10) + `}`)}
+	return text(`{"type":"switch","taken":` + strconv.FormatInt(r.actions.Swap(math.MinInt64), 10) + `}`)
+}
+
+// switched reports whether the client has been asked to reconnect.
+func (r *resumer) switched() bool { return r != nil && r.actions.Load() < 0 }
+
+// clientHangsUp leaves it to the client to close after a switch. A proxy closes both ways when one side does,
+// and a browser that is still sending then gets a reset, which can cost it the switch frame.
+type clientHangsUp struct {
+	socket.Conn
+	resumer *resumer
+}
+
+func (c clientHangsUp) CloseWrite() error {
+	if c.resumer.switched() {
+		return nil
+	}
+	return c.Conn.CloseWrite()
 }

@@ -106,6 +106,7 @@ func (s *Server) open(peer socket.Conn, input socket.Input, accepted *socket.Fra
 	c.account.Owner = c
 	if offered.protocol == resumingProtocol {
 		c.resumer = &resumer{}
+		peer = clientHangsUp{peer, c.resumer}
 	}
 	if policy.CallsRails() {
 		c.app = app.NewRPCSession(s.App, func() *config.Settings { return s.Policy().Settings }, policy.Rails.RPCURL, sid, request)

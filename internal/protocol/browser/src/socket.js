@@ -27,6 +27,8 @@ export class ResumingWebSocket extends EventTarget {
 
   readyState = CONNECTING;
   protocol = "";
+  /** @type {string | undefined} the name of the relay that serves the socket */
+  replica;
 
   #protocols;
   #cursors = new Cursors();
@@ -127,16 +129,9 @@ export class ResumingWebSocket extends EventTarget {
 
   /** @param {WebSocket} connection */
   #opened(connection) {
-    if (this.readyState >= CLOSING) {
-      // The outage is over. Only the consumer knows if it still wants a socket, and it would not look for
-      // up to half a minute. It looks at once on this event, which reaches no listener on the document.
-      this.#redialer.stop();
-      if (!document.hidden) dispatchEvent(new Event("visibilitychange"));
-      return;
-    }
     this.#resuming = connection.protocol === RESUMING;
     this.#redialer.heard(this.#resuming);
-    if (this.readyState === OPEN) return;
+    if (this.readyState !== CONNECTING) return;
     this.readyState = OPEN;
     this.protocol = this.#resuming ? PLAIN : connection.protocol;
     this.#connection = connection;
@@ -151,9 +146,11 @@ export class ResumingWebSocket extends EventTarget {
    */
   #received(connection, data) {
     this.#redialer.heard(this.#resuming);
-    const { type, identifier, stream, cursor, reached, reason, taken } = JSON.parse(data);
+    const { type, identifier, stream, cursor, reached, reason, taken, replica, streams } = JSON.parse(data);
+    if (this.readyState >= CLOSING && type !== "switch") return this.#outageEnded();
     switch (type) {
       case "welcome":
+        this.replica = replica;
         return this.#welcomed(connection, data);
       case "switch":
         this.#outbox.connectionEnded(taken);
@@ -161,7 +158,7 @@ export class ResumingWebSocket extends EventTarget {
       case "cursor":
         return this.#cursors.move(identifier, stream, cursor);
       case "gap":
-        this.#cursors.move(identifier, stream, cursor);
+        for (const each of streams ?? [stream]) this.#cursors.move(identifier, each, cursor);
         return reportGap({ identifier, reason });
       case "ping":
         this.#switched();
@@ -234,6 +231,15 @@ export class ResumingWebSocket extends EventTarget {
       this.readyState = CLOSED;
       this.#emit(new CloseEvent("close", this.#lastClose));
     });
+  }
+
+  /**
+   * Only the consumer knows if it still wants a socket, and it might not look for half a minute.
+   * It looks at once on this event, which reaches no listener on the document.
+   */
+  #outageEnded() {
+    this.#redialer.stop();
+    if (!document.hidden) dispatchEvent(new Event("visibilitychange"));
   }
 
   /** @param {string} data */
