@@ -108,32 +108,33 @@ var _ = Describe("Transmit as deployed", func() {
 		service, chromium := StartProxy(relays[0].Addr, relays[1].Addr), StartChromium()
 		page := Must(chromium.Open(Soon(), Must(chromium.Serve(Soon(), browser.Site{Script: `
 			import { Transmit } from '@adonisjs/transmit-client'
-			import { createWithRetries } from '../../examples/adonis/resources/js/subscribe.ts'
+			import { resuming } from '../../examples/adonis/resources/js/resume.js'
 			document.cookie = 'session=7'
 			document.cookie = 'XSRF-TOKEN=a%3Db'
 			window.seen = []
-			const transmit = new Transmit({ baseUrl: '` + service.URL + `', maxReconnectAttempts: 0, onSubscribeFailed: ({ status }) => seen.push(status) })
+			const transmit = new Transmit({ baseUrl: '` + service.URL + `', ...resuming() })
 			transmit.subscription('$$tidewire/gap').onMessage(({ channel, reason }) => seen.push(channel + ':' + reason))
 			window.chat = transmit.subscription('chat')
 			chat.onMessage((n) => seen.push(n))
-			createWithRetries(chat).then((created) => seen.push(created))`,
+			chat.create().then(() => seen.push(chat.isCreated))`,
 		}))))
 		seen := func() (any, error) { return page.Eval(Soon(), `window.seen?.join(' ')`) }
-		Eventually(seen).Should(Equal("503"))
+		// A relay asks the app five times before it fails a subscribe.
+		Eventually(func() int { return len(app.Calls()) }).Should(BeNumerically(">", 5))
 		down.Store(false)
-		Eventually(seen).Should(Equal("503 true"))
+		Eventually(seen).Should(Equal("true"))
 		insertNumbers(db, "chat", 1, 2)
-		Eventually(seen).Should(Equal("503 true 1 2"))
+		Eventually(seen).Should(Equal("true 1 2"))
 
 		service.Cut()
 		insertNumbers(db, "chat", 3, 4)
-		Eventually(seen).Should(Equal("503 true 1 2 3 4"))
+		Eventually(seen).Should(Equal("true 1 2 3 4"))
 
 		service.BlackHole()
 		service.Cut()
 		insertNumbers(db, "chat", 5, 100)
 		Expect(service.Restore()).To(Succeed())
-		Eventually(seen).Should(Equal("503 true 1 2 3 4 chat:history_lost"))
+		Eventually(seen).Should(Equal("true 1 2 3 4 chat:history_lost"))
 		insertNumbers(db, "chat", 101, 101)
 		Eventually(seen).Should(HaveSuffix("history_lost 101"))
 
