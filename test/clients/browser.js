@@ -47,7 +47,13 @@ serve({
   async freeze({ tab, frozen }) {
     const { page } = tabs[tab]
     tabs[tab].devtools ??= await page.context().newCDPSession(page)
-    await tabs[tab].devtools.send('Page.setWebLifecycleState', { state: frozen ? 'frozen' : 'active' })
+    const { devtools } = tabs[tab]
+    if (!frozen) return void (await devtools.send('Debugger.disable'))
+    // Playwright keeps pages visible, and Chromium freezes only hidden ones. A pause holds back the same tasks.
+    const paused = new Promise((resolve) => devtools.once('Debugger.paused', resolve))
+    await devtools.send('Debugger.enable')
+    await devtools.send('Debugger.pause')
+    await paused
   },
   async screenshot({ tab, path }) {
     await tabs[tab].page.screenshot({ path, fullPage: true })

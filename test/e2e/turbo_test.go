@@ -13,7 +13,7 @@ import (
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
-var _ = Describe("A Turbo page in Chromium", onNode, func() {
+var _ = Describe("A Turbo page with the script tag, in Chromium,", onNode, func() {
 	It("ends with exactly the 10,000 tokens that were streamed during a rollout", func() {
 		const tokens, key = 10_000, "stream-key-of-the-page"
 		app := newApp()
@@ -24,16 +24,19 @@ var _ = Describe("A Turbo page in Chromium", onNode, func() {
 		chromium := StartChromium()
 		page := Must(chromium.Open(soon(), Must(chromium.Serve(soon(), browser.Site{
 			Relay: app.serviceURL(),
+			Head: `<script src="/cable/resume.js"></script>
+				<script type="importmap">{"imports": {"@hotwired/turbo-rails":
+					"/clients/node_modules/@hotwired/turbo-rails/app/assets/javascripts/turbo.js"}}</script>
+				<script type="module">
+					import "@hotwired/turbo-rails"
+					// The element sets this attribute at each confirmation.
+					const source = document.querySelector("turbo-cable-stream-source")
+					new MutationObserver(() => source.hasAttribute("connected") && connections.textContent++)
+						.observe(source, { attributeFilter: ["connected"] })
+				</script>`,
 			Body: `<p id="connections">0</p><p id="answer"></p>
 				<turbo-cable-stream-source channel="Turbo::StreamsChannel" signed-stream-name="` + wire.Sign(key, "answer") + `">
 				</turbo-cable-stream-source>`,
-			Script: `
-				import "@hotwired/turbo"
-				import { start } from "@anycable/turbo-stream"
-				import { createCable } from "@anycable/web"
-				const cable = createCable({ protocol: "actioncable-v1-ext-json" })
-				cable.on("connect", () => connections.textContent++)
-				start(cable)`,
 		}))))
 		Must(page.Text(soon(), "turbo-cable-stream-source[connected]"))
 

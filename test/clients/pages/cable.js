@@ -5,7 +5,6 @@ import * as exported from 'client'
 /** @type {string[]} */
 const events = (window.events = [])
 document.addEventListener('tidewire:gap', ({ detail }) => events.push(`gap:${detail.reason}`))
-document.addEventListener('freeze', () => events.push('freeze'))
 document.addEventListener('securitypolicyviolation', ({ violatedDirective }) => events.push(violatedDirective))
 
 // Version 6.1 is not a module, and sets a global.
