@@ -23,22 +23,26 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	relays, err := newRelays(os.Getenv("KUBECONFIG"), "default", "chat")
+	replicas, err := serviceEndpoints(os.Getenv("KUBECONFIG"), "default", "chat")
 	if err != nil {
 		log.Fatal(err)
 	}
 	app := publisher{db}
 
-	// Each protocol takes the replicas in turn, from its own start, so that neighbours differ.
-	mux := http.NewServeMux()
-	mux.Handle("/", http.FileServer(http.Dir(*page)))
-	mux.Handle("POST /messages", http.NewCrossOriginProtection().Handler(http.HandlerFunc(app.postMessage)))
-	mux.Handle("GET /console", http.RedirectHandler(*consoleURL, http.StatusFound))
-	mux.Handle("GET /cable", relays.proxy(publicPort, inTurn(0)))
-	mux.Handle("GET /__transmit/events", announcingReplica(relays.proxy(publicPort, inTurn(1))))
-	mux.Handle("POST /__transmit/", relays.proxy(publicPort, inTurn(2)))
+	go app.streamTokens(context.Background())
+	go func() { log.Fatal(http.ListenAndServe(*consoleListen, toAny(replicas(adminPort)))) }()
+	log.Fatal(http.ListenAndServe(*listen, routes(*page, *consoleURL, app, replicas(publicPort))))
+}
 
-	go app.streamTokens()
-	go func() { log.Fatal(http.ListenAndServe(*consoleListen, relays.proxy(adminPort, first))) }()
-	log.Fatal(http.ListenAndServe(*listen, mux))
+func routes(page, consoleURL string, app publisher, relays endpoints) http.Handler {
+	clients := &spreader{relays: relays}
+	mux := http.NewServeMux()
+	mux.Handle("/", http.FileServer(http.Dir(page)))
+	mux.Handle("POST /messages", http.NewCrossOriginProtection().Handler(http.HandlerFunc(app.postMessage)))
+	mux.Handle("GET /console", http.RedirectHandler(consoleURL, http.StatusFound))
+	mux.Handle("GET /cable", clients)
+	mux.Handle("GET /__transmit/events", clients)
+	mux.Handle("GET /cable/resume.js", toAny(relays))
+	mux.Handle("POST /__transmit/", toAny(relays))
+	return mux
 }

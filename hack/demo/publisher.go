@@ -42,13 +42,13 @@ func (p publisher) postMessage(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNoContent)
 }
 
-// streamTokens publishes the passage word by word, for ever, as a language model would its answer.
-func (p publisher) streamTokens() {
+// streamTokens publishes the passage word by word, over and over, as a language model would its answer.
+func (p publisher) streamTokens(ctx context.Context) {
 	words := strings.Fields(passage)
 	n := 0
-	for range time.Tick(tokenInterval) {
+	for ticks := time.Tick(tokenInterval); ctx.Err() == nil; <-ticks {
 		token := map[string]any{"n": n, "text": words[n%len(words)] + " "}
-		if err := p.publish(context.Background(), "demo/tokens", token); err != nil {
+		if err := p.publish(ctx, "demo/tokens", token); err != nil {
 			log.Print(err)
 			continue
 		}

@@ -3,13 +3,11 @@ package main
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"slices"
-	"strings"
-	"sync/atomic"
+	"sync"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,89 +20,105 @@ const (
 	adminPort  = "9090"
 )
 
-// relays reaches a Service's endpoints directly, as ingress controllers do.
-// The Service's own choice is random, and would often put two windows on one replica.
-type relays struct {
-	slices  discovery.EndpointSliceInterface
-	service string
-}
+// endpoints returns the host:port of each ready replica. It fails if there is none.
+type endpoints func(context.Context) ([]string, error)
 
-// A choice picks one of n replicas.
-type choice func(n int) int
-
-func first(int) int { return 0 }
-
-func inTurn(start int) choice {
-	var taken atomic.Int64
-	return func(n int) int { return (start + int(taken.Add(1)-1)) % n }
-}
-
-func newRelays(kubeconfig, namespace, service string) (relays, error) {
+// serviceEndpoints reaches a Service's pods directly, as ingress controllers do.
+// The Service's own choice is random, and would often put two clients on one replica.
+func serviceEndpoints(kubeconfig, namespace, service string) (func(port string) endpoints, error) {
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {
-		return relays{}, err
+		return nil, err
 	}
 	config.QPS = -1
 	client, err := discovery.NewForConfig(config)
 	if err != nil {
-		return relays{}, err
-	}
-	return relays{client.EndpointSlices(namespace), service}, nil
-}
-
-func (r relays) ready(ctx context.Context) ([]string, error) {
-	list, err := r.slices.List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + r.service})
-	if err != nil {
 		return nil, err
 	}
-	var ips []string
-	for _, slice := range list.Items {
+	return func(port string) endpoints {
+		return func(ctx context.Context) ([]string, error) {
+			list, err := client.EndpointSlices(namespace).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service})
+			if err != nil {
+				return nil, err
+			}
+			return readyAddrs(list.Items, port)
+		}
+	}, nil
+}
+
+func readyAddrs(all []discoveryv1.EndpointSlice, port string) (addrs []string, err error) {
+	for _, slice := range all {
 		for _, endpoint := range slice.Endpoints {
 			if ready := endpoint.Conditions.Ready; ready == nil || *ready {
-				ips = append(ips, endpoint.Addresses[0])
+				addrs = append(addrs, net.JoinHostPort(endpoint.Addresses[0], port))
 			}
 		}
 	}
-	if len(ips) == 0 {
+	if len(addrs) == 0 {
 		return nil, errors.New("no relay is ready")
 	}
-	slices.Sort(ips)
-	return ips, nil
+	slices.Sort(addrs)
+	return addrs, nil
 }
 
-func (r relays) proxy(port string, choose choice) *httputil.ReverseProxy {
-	var dialer net.Dialer
-	return &httputil.ReverseProxy{
+var direct = &http.Transport{DisableKeepAlives: true}
+
+// forward passes a request to the replica that choose picks.
+func (e endpoints) forward(w http.ResponseWriter, r *http.Request, choose func(addrs []string) string) {
+	addrs, err := e(r.Context())
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadGateway)
+		return
+	}
+	(&httputil.ReverseProxy{
+		Transport: direct,
 		Rewrite: func(request *httputil.ProxyRequest) {
-			request.Out.URL.Scheme, request.Out.URL.Host = "http", r.service
+			request.Out.URL.Scheme, request.Out.URL.Host = "http", choose(addrs)
 		},
-		Transport: &http.Transport{
-			DisableKeepAlives: true,
-			DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
-				ips, err := r.ready(ctx)
-				if err != nil {
-					return nil, err
-				}
-				return dialer.DialContext(ctx, network, net.JoinHostPort(ips[choose(len(ips))], port))
-			},
-		},
+	}).ServeHTTP(w, r)
+}
+
+func toAny(relays endpoints) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		relays.forward(w, r, func(addrs []string) string { return addrs[0] })
 	}
 }
 
-// announcingReplica repeats the replica header as a named event, since EventSource cannot read headers.
-func announcingReplica(proxy *httputil.ReverseProxy) http.Handler {
-	proxy.ModifyResponse = func(response *http.Response) error {
-		if response.StatusCode != http.StatusOK {
-			return nil
+// spreader keeps a window's two clients on different replicas, and evens out each protocol's clients.
+type spreader struct {
+	relays endpoints
+
+	mu   sync.Mutex
+	open []*client
+}
+
+type client struct{ window, path, addr string }
+
+func (s *spreader) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := &client{window: r.URL.Query().Get("uid"), path: r.URL.Path}
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.open = slices.DeleteFunc(s.open, func(other *client) bool { return other == c })
+	}()
+	s.relays.forward(w, r, func(addrs []string) string {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		c.addr = slices.MinFunc(addrs, func(a, b string) int { return s.crowding(a, c) - s.crowding(b, c) })
+		s.open = append(s.open, c)
+		return c.addr
+	})
+}
+
+func (s *spreader) crowding(addr string, c *client) (weight int) {
+	for _, other := range s.open {
+		switch {
+		case other.addr != addr:
+		case other.path == c.path:
+			weight++
+		case other.window == c.window:
+			weight += len(s.open)
 		}
-		event := "event: replica\ndata: " + response.Header.Get("X-Tidewire-Replica") + "\n\n"
-		response.Body = struct {
-			io.Reader
-			io.Closer
-		}{io.MultiReader(strings.NewReader(event), response.Body), response.Body}
-		return nil
 	}
-	// A 502 would end an EventSource for good; after a broken connection it tries again.
-	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
-	return proxy
+	return weight
 }

@@ -111,6 +111,9 @@ var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPrior
 		shell(printed(`(kubectl rollout .*)`))
 		Eventually(replicas).WithArguments(page).ShouldNot(ContainElement(BeElementOf(old)))
 
+		moved := replicas(page)
+		Expect(moved[0]).NotTo(Equal(moved[1]))
+
 		for _, pane := range panes {
 			Eventually(count).WithArguments(page, pane+" .received").Should(BeNumerically(">", count(page, pane+" .received")+20))
 			Expect(count(page, pane+" .reconnects")).To(BeNumerically(">", 0))

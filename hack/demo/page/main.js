@@ -1,6 +1,10 @@
 import { Transmit } from "@adonisjs/transmit-client";
-import { createCable } from "@anycable/web";
+import { createConsumer } from "@rails/actioncable";
+import { resuming } from "../../../examples/adonis/resources/js/resume.js";
 import { Pane } from "./pane.js";
+
+// Both clients send this, so that the demo's ingress can keep them on different replicas.
+const uid = crypto.randomUUID();
 
 /** @type {Set<Pane>} */
 const subscribed = new Set();
@@ -19,37 +23,57 @@ function onToken(pane, token) {
   if (token.n > lastSkipped) pane.addToken(token);
 }
 
+/**
+ * @param {Pane} pane
+ * @returns {[channel: string, handler: (message: any) => void][]}
+ */
+const channelsOf = (pane) => [
+  ["demo/chat", (message) => pane.addMessage(message)],
+  ["demo/tokens", (token) => onToken(pane, token)],
+];
+
 /** @param {Pane} pane */
 function connectActionCable(pane) {
-  const cable = createCable(`ws://${location.host}/cable`, { protocol: "actioncable-v1-ext-json" });
-  cable.transport.on("data", (text) => {
-    const frame = JSON.parse(text);
-    if (frame.type === "welcome") pane.connected(frame.replica);
-  });
-  cable.on("disconnect", () => pane.disconnected());
-  cable.streamFrom("demo/chat").on("message", (message) => pane.addMessage(message));
-  cable.streamFrom("demo/tokens").on("message", (token) => onToken(pane, token));
+  const consumer = createConsumer(`/cable?uid=${uid}`);
+  for (const [channel, received] of channelsOf(pane)) {
+    consumer.subscriptions.create(
+      { channel: "$pubsub", stream_name: channel },
+      {
+        received,
+        connected: () => pane.subscribed(channel, Reflect.get(consumer, "connection").webSocket.replica),
+        disconnected: () => pane.disconnected(),
+      },
+    );
+  }
 }
 
 /** @param {Pane} pane */
-async function connectTransmit(pane) {
+function connectTransmit(pane) {
+  const options = resuming();
+  /** @type {EventSource} */
+  let source;
   const transmit = new Transmit({
+    ...options,
     baseUrl: location.origin,
-    maxReconnectAttempts: Infinity,
-    eventSourceFactory(url, options) {
-      const source = new EventSource(url, options);
-      source.addEventListener("replica", (event) => pane.connected(event.data));
-      source.addEventListener("error", () => pane.disconnected());
-      return source;
-    },
+    uidGenerator: () => uid,
+    eventSourceFactory: (url, init) => (source = options.eventSourceFactory(url, init)),
+    onSubscription: (channel) => source.readyState === EventSource.OPEN && pane.subscribed(channel, Reflect.get(source, "replica")),
   });
-  const chat = transmit.subscription("demo/chat");
-  const tokens = transmit.subscription("demo/tokens");
-  chat.onMessage((message) => pane.addMessage(message));
-  tokens.onMessage((token) => onToken(pane, token));
-  await chat.create();
-  await tokens.create();
+  transmit.on("disconnected", () => pane.disconnected());
+  for (const [channel, handler] of channelsOf(pane)) {
+    const subscription = transmit.subscription(channel);
+    subscription.onMessage(handler);
+    void subscription.create();
+  }
 }
 
-connectActionCable(new Pane("cable", "Action Cable", "@anycable/web over WebSocket"));
-await connectTransmit(new Pane("transmit", "Transmit", "@adonisjs/transmit-client over SSE"));
+// While only one replica is ready, both clients are on it.
+function showReplicas() {
+  const shared = cable.replica && cable.replica === transmit.replica;
+  /** @type {Element} */ (document.getElementById("replicas")).textContent = shared ? "one replica for now" : "two replicas";
+}
+
+const cable = new Pane("cable", "Action Cable", "@rails/actioncable over WebSocket", showReplicas);
+const transmit = new Pane("transmit", "Transmit", "@adonisjs/transmit-client over SSE", showReplicas);
+connectActionCable(cable);
+connectTransmit(transmit);
