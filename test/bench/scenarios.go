@@ -90,6 +90,11 @@ func (o options) withTargets() []scenario {
 		staysFlat("poll-channels", "channels", 10, o.scaled(100_000), func(n int) (systems.System, script) { return tidewire, pollCost(n) }),
 		staysFlat("poll-rows", "rows", 1000, o.scaled(10_000_000), func(n int) (systems.System, script) { return systems.Tidewire{Rows: n}, pollCost(1) }),
 		{
+			name: "drain", title: titled("Drain: %s stock clients with resume.js × 20 msg/s", o.scaled(500)),
+			cases:   []testCase{{tidewire.Name(), systems.Tidewire{Relays: 2}, drain(o.scaled(500))}},
+			targets: []report.Target{atMost(longestPause, 1000)},
+		},
+		{
 			name: "idle-database", title: "One idle relay",
 			cases:   beside(idleRelay),
 			targets: []report.Target{atMost(databaseCPU, 1)},

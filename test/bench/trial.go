@@ -36,6 +36,8 @@ const (
 	p50            report.Metric = "p50 ms"
 	p99            report.Metric = "p99 ms"
 	elapsed        report.Metric = "Elapsed ms"
+	medianPause    report.Metric = "Median client's longest pause ms"
+	longestPause   report.Metric = "Longest pause ms"
 	rssPerClient   report.Metric = "RSS KiB per connection"
 	serverCPU      report.Metric = "Server CPU %"
 	databaseCPU    report.Metric = "PostgreSQL CPU %"
