@@ -18,7 +18,7 @@ demo: go ## Run Tidewire on a local Kubernetes, with a page to try it; Ctrl-C st
 	@hack/demo.sh
 
 test: go ## Run every test that needs no cluster; ARGS go to Ginkgo
-	@hack/tools.sh postgres kubernetes prometheus npm browser peers caddy
+	@hack/tools.sh postgres kubernetes prometheus npm demo traefik browser peers caddy
 	$(GINKGO) --race --skip-package=test/e2e $(ARGS) ./...
 
 test-e2e: go ## Run the tests that need a cluster; ARGS go to Ginkgo
@@ -28,13 +28,13 @@ fuzz: go ## Fuzz each parser for FUZZTIME, which is 10s unless set
 	@hack/fuzz.sh
 
 bench: go ## Run the benchmark; ARGS go to test/bench, such as -list or -h
-	@hack/tools.sh postgres-18
+	@hack/tools.sh postgres-18 npm
 	go run ./test/bench $(ARGS)
 
 # The default cache is shared, and replays another checkout's findings under that checkout's paths.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.run/lint-cache
 lint: go ## Run go vet, golangci-lint, ShellCheck, actionlint, ESLint and the JavaScript type check
-	@hack/tools.sh lint actionlint js
+	@hack/tools.sh lint actionlint js demo npm
 	go vet ./...
 	.tools/lint/bin/golangci-lint run
 	.tools/lint/bin/shellcheck --external-sources --source-path=SCRIPTDIR $$(git ls-files '*.sh' .ci/run)
