@@ -13,7 +13,14 @@ import (
 	"github.com/tidewire/tidewire/internal/store/postgres"
 )
 
-const rowsSampled = 50
+const (
+	rowsSampled = 50
+	// connectionsPerRelay is the most that a relay opens.
+	connectionsPerRelay = 5
+	// Under shortestTimeout, a statement_timeout ends even the smallest batches.
+	shortestTimeout = 10 * time.Millisecond
+	clockTolerance  = 2 * time.Second
+)
 
 func (e *examination) checkConfig(path string) (found string, err error) {
 	if e.settings, err = config.Load(path); err != nil {
@@ -41,6 +48,17 @@ func (e *examination) checkServer(ctx context.Context) (found string, err error)
 	// The schema's check is the one that knows which versions and encodings will do.
 	if err := e.store.Check(ctx); is(err, status.DatabaseUnsupported) {
 		return "", err
+	}
+	switch {
+	case session.StatementTimeout > 0 && session.StatementTimeout < shortestTimeout:
+		return "", status.Problemf(status.DatabaseError,
+			"a statement_timeout of %s leaves relays no time to work: run ALTER ROLE %q SET statement_timeout = '1s'", session.StatementTimeout, session.Role)
+	case session.Connections < connectionsPerRelay:
+		return "", warnf("the connection limit for %s is %d, and a relay uses up to %d: its polling, replays and publishing will take turns, "+
+			"and another relay may get no connection; raise the limit", session.Role, session.Connections, connectionsPerRelay)
+	case session.ClockAhead.Abs() > clockTolerance:
+		return "", warnf("the server's clock and this one are %s apart, which makes history by time inexact and keeps messages longer: set both right",
+			session.ClockAhead.Abs().Round(time.Second))
 	}
 	return fmt.Sprintf("PostgreSQL %s, a primary; database %s as %s", session.Version, session.Database, session.Role), nil
 }
@@ -137,6 +155,11 @@ func (e *examination) checkCluster(ctx context.Context) (string, error) {
 		return "", err
 	}
 	var faults []string
+	if obstacle, err := e.schema.Trimming(ctx); err != nil {
+		return "", err
+	} else if obstacle != "" {
+		faults = append(faults, obstacle)
+	}
 	if len(shared.Relays) == 0 {
 		faults = append(faults, "no relay is running on this database")
 	}

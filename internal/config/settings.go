@@ -29,6 +29,8 @@ const (
 	AppCAVar = "TIDEWIRE_APP_CA"
 	// RevisionVar is a label that /status echoes, so that the operator sees when new secrets have arrived.
 	RevisionVar = "TIDEWIRE_REVISION"
+	// ClusterVar names the relays that share a config, so that a new retention replaces their old one in the database.
+	ClusterVar = "TIDEWIRE_CLUSTER"
 
 	FileSuffix = "_FILE"
 )

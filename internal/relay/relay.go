@@ -72,6 +72,7 @@ func Serve(drain, stop context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	postgres.Share(polling, shared)
 	settings.stores = []*postgres.Store{polling, shared}
 
 	publicListener, err := socket.Listen(stop, "--listen", options.Listen)

@@ -3,10 +3,12 @@ package relay
 import (
 	"context"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/status"
@@ -65,9 +67,9 @@ func (r *Relay) keepUp(ctx context.Context) {
 
 	repeat(trimInterval, func(call context.Context) bool {
 		deleted, more, err := r.store.Trim(call, r.settings.get().Tuning.Retention.Duration)
+		metrics.Trimmed.Add(float64(deleted))
 		if err == nil {
 			trimError.Store(nil)
-			metrics.Trimmed.Add(float64(deleted))
 		} else if problem := status.ProblemOf(err); trimError.Swap(problem) == nil && ctx.Err() == nil {
 			slog.Warn("trimming failed", "error", problem.Message)
 		}
@@ -90,6 +92,7 @@ func (r *Relay) keepUp(ctx context.Context) {
 	repeat(heartbeatInterval, func(ctx context.Context) bool {
 		about := r.describe(r.report())
 		about.Channels = r.console.ChannelsToShare()
+		about.Cluster = os.Getenv(config.ClusterVar)
 		err := r.rooms.Heartbeat(ctx, about)
 		if err != nil || time.Since(lastBeat) > settleTime {
 			healthySince = time.Now()

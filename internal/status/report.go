@@ -114,6 +114,8 @@ type Relay struct {
 	// Console says that this relay serves the console. While any does, each lists its busiest channels in Channels.
 	Console  bool      `json:"console,omitempty"`
 	Channels []Channel `json:"channels,omitempty"`
+	// Cluster is TIDEWIRE_CLUSTER, the name under which that retention is recorded.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 // Channel is a channel's activity on one relay, since its first subscriber there.

@@ -5,7 +5,7 @@ import "context"
 // InTheWay reports whether a session is waiting to drop, rename or copy the database. Those commands lock it against
 // new connections, and then give the others five seconds to leave.
 func (s *Store) InTheWay(ctx context.Context) (waiting bool, err error) {
-	err = s.call(ctx, `
+	err = s.read(ctx, `
 		select exists (
 		  select from pg_locks
 		  where locktype = 'object' and classid = 'pg_database'::regclass and mode in ('AccessExclusiveLock', 'ShareLock')

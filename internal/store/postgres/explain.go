@@ -12,6 +12,12 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 )
 
+// The SQLSTATEs that this package acts on.
+const (
+	queryCanceled, lockNotAvailable, deadlockDetected  = "57014", "55P03", "40P01"
+	undefinedSchema, undefinedFunction, undefinedTable = "3F000", "42883", "42P01"
+)
+
 var errReadOnly = status.Problemf(status.DatabaseReadOnly, "the database is a standby or read-only: point DATABASE_URL at the primary")
 
 // sqlState returns an error's SQLSTATE, or "" if the server did not send it.
@@ -20,6 +26,11 @@ func sqlState(err error) string {
 		return server.Code
 	}
 	return ""
+}
+
+// noMoreConnections is true if the server, or PgBouncer, has refused a connection because of a limit.
+func noMoreConnections(err error) bool {
+	return sqlState(err) == "53300" || sqlState(err) == "08P01" && strings.Contains(err.Error(), "connections")
 }
 
 // explained shows a problem, and still holds the driver's error.
@@ -63,13 +74,21 @@ func problemOf(err error) *status.Problem {
 		return status.Problemf(status.InvalidDatabaseURL, "%s: remove that option from DATABASE_URL", message)
 	case class == "3D":
 		return status.Problemf(status.DatabaseNotFound, "%s: check the database name in DATABASE_URL", message)
+	case server.Routine == "check_enable_rls":
+		return status.Problemf(status.PermissionDenied, "%s: %s", message, rowSecurityRemedy)
 	case server.Code == "42501":
 		return status.Problemf(status.PermissionDenied, "%s: grant the role what docs/publishing.md lists under Grants", message)
 	case server.Code == "25006":
 		return errReadOnly
 	case server.Code == "TW001":
 		return status.Problemf(status.MessagesTableUnsupported, "%s", message)
-	case class == "08", strings.HasPrefix(server.Code, "57P"), server.Code == "53300":
+	case noMoreConnections(err):
+		return status.Problemf(status.DatabaseUnreachable, "%s: raise that limit, or run fewer relays; each uses up to 5 connections", message)
+	case server.Code == lockNotAvailable:
+		return status.ErrTimedOut
+	case server.Code == queryCanceled:
+		return status.Problemf(status.DatabaseError, "%s: check the server's load and locks, or raise the role's statement_timeout", message)
+	case class == "08", strings.HasPrefix(server.Code, "57P"):
 		return status.Problemf(status.DatabaseUnreachable, "cannot reach the database: %s", message)
 	default:
 		return status.Problemf(status.DatabaseError, "the database answered: %s (SQLSTATE %s)", message, server.Code)

@@ -12,34 +12,56 @@ import (
 
 // Locate returns the cursor for each start, and the zero cursor where the log does not reach it.
 func (s *Store) Locate(ctx context.Context, starts []eventlog.Start, retention time.Duration) ([]eventlog.Cursor, error) {
-	return collect(ctx, s, `select coalesce(epoch, 0), coalesce(position, 0) from tidewire.locate($1, $2, $3, $4)`, []any{
-		column(starts, func(start eventlog.Start) int64 { return start.Cursor.Position }),
-		column(starts, func(start eventlog.Start) int64 { return int64(start.Cursor.Epoch) }),
-		column(starts, func(start eventlog.Start) pgtype.Timestamptz {
-			return pgtype.Timestamptz{Time: start.Since, Valid: !start.Since.IsZero()}
-		}),
-		retention,
-	}, pgx.RowToStructByPos[eventlog.Cursor])
+	return inParts(ctx, &s.batches.locate, starts, func(ctx context.Context, part []eventlog.Start) ([]eventlog.Cursor, error) {
+		// Times are by the relay's clock, and the log's by the server's if that is ahead. It may have gone back since it was last seen.
+		return collect(ctx, s, `
+			select coalesce(epoch, 0), coalesce(position, 0) from tidewire.locate($1, $2, array(
+			  select since + least(ahead, greatest(now() - $5::timestamptz, '0'))
+			  from unnest($3::timestamptz[], $4::interval[]) with ordinality asked (since, ahead, n) order by n), $6)`, []any{
+			column(part, func(start eventlog.Start) int64 { return start.Cursor.Position }),
+			column(part, func(start eventlog.Start) int64 { return int64(start.Cursor.Epoch) }),
+			column(part, func(start eventlog.Start) pgtype.Timestamptz {
+				return pgtype.Timestamptz{Time: start.Since, Valid: !start.Since.IsZero()}
+			}),
+			column(part, func(start eventlog.Start) time.Duration { return s.clock.aheadAt(start.Since) }),
+			time.Now(), retention,
+		}, pgx.RowToStructByPos[eventlog.Cursor])
+	})
 }
 
 // Measure sizes a span, counting no further than most messages.
-func (s *Store) Measure(ctx context.Context, own eventlog.Cursor, span eventlog.Span, most int) (size eventlog.Size, err error) {
-	err = s.call(ctx, `select * from tidewire.measure_history($1, $2, $3, $4, $5, $6)`,
-		[]any{own.Position, own.Epoch, span.ChannelHash, span.After, span.Upto, most}, &size.Messages, &size.Bytes)
-	return size, err
+func (s *Store) Measure(ctx context.Context, own eventlog.Cursor, span eventlog.Span, most int) (total eventlog.Size, err error) {
+	for more := true; more && err == nil; {
+		err = s.batches.measure.fit(ctx, most-total.Messages, func(ctx context.Context, size int) error {
+			var page eventlog.Size
+			var reached int64
+			err := s.read(ctx, `select * from tidewire.measure_page($1, $2, $3, $4, $5, $6)`,
+				[]any{own.Position, own.Epoch, span.ChannelHash, span.After, span.Upto, size}, &page.Messages, &page.Bytes, &reached)
+			if err == nil {
+				total.Messages, total.Bytes, span.After = total.Messages+page.Messages, total.Bytes+page.Bytes, reached
+				more = page.Messages == size && total.Messages < most
+			}
+			return err
+		})
+	}
+	return total, err
 }
 
-// History returns the first messages of a span, up to the one that fills the page, and whether that was all.
+// History returns the first messages of a span, and whether that was all. It stops at the one that fills the page, or sooner.
 func (s *Store) History(ctx context.Context, own eventlog.Cursor, span eventlog.Span, page eventlog.Size, sizeLimit int) (messages []*eventlog.Message, all bool, err error) {
-	spent := 0
-	messages, err = collect(ctx, s, `select * from tidewire.history($1, $2, $3, $4, $5, $6, $7, $8)`,
-		[]any{own.Position, own.Epoch, span.ChannelHash, span.After, span.Upto, page.Messages, page.Bytes, sizeLimit},
-		func(found pgx.CollectableRow) (*eventlog.Message, error) {
-			entry := eventlog.Entry{ChannelHash: span.ChannelHash}
-			var stored row
-			err := found.Scan(&entry.Position, &entry.Epoch, &entry.MessageID, &entry.Size, &stored.channel, &stored.payload, &stored.excluded)
-			spent += entry.Size
-			return stored.message(entry, sizeLimit), err
-		})
-	return messages, len(messages) < page.Messages && spent < page.Bytes, err
+	err = s.batches.history.fit(ctx, page.Messages, func(ctx context.Context, size int) (err error) {
+		spent := 0
+		messages, err = collect(ctx, s, `select * from tidewire.history($1, $2, $3, $4, $5, $6, $7, $8)`,
+			[]any{own.Position, own.Epoch, span.ChannelHash, span.After, span.Upto, size, page.Bytes, sizeLimit},
+			func(found pgx.CollectableRow) (*eventlog.Message, error) {
+				entry := eventlog.Entry{ChannelHash: span.ChannelHash}
+				var stored row
+				err := found.Scan(&entry.Position, &entry.Epoch, &entry.MessageID, &entry.Size, &stored.channel, &stored.payload, &stored.excluded)
+				spent += entry.Size
+				return stored.message(entry, sizeLimit), err
+			})
+		all = len(messages) < size && spent < page.Bytes
+		return err
+	})
+	return messages, all, err
 }

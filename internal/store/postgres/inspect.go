@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -23,14 +24,34 @@ type Inspection struct {
 	Absent bool
 }
 
-// Installation is Check without what Table says.
+// Installation is Check without what Table says. It also finds tables that a restore or a publication has left unusable.
 func (i *Inspection) Installation(ctx context.Context) (version int, err error) {
-	installed, err := checkInstallation(ctx, i.Store.pool(), i.Config.Database)
-	if installed.Version >= SchemaVersion {
-		_, err = findInstallation(ctx, i.Store.pool(), i.Config.Database)
+	names := i.Config.Database
+	installed, err := findInstallation(ctx, i.Store.pool(), names)
+	if i.Messages = installed.Messages; i.Messages == nil {
+		i.Messages = strings.Split(names.Table, ".")
 	}
-	if i.Messages = installed.Messages; installed.Version == 0 {
-		i.Messages = strings.Split(i.Config.Database.Table, ".")
+	if err = cmp.Or(err, installed.fits(names.Schema)); err != nil {
+		return installed.Version, explain(err)
+	}
+	var table string
+	var keyless bool
+	err = i.Store.pool().QueryRow(ctx, `
+		select c.oid::regclass::text, keyless
+		from pg_class c join pg_namespace n on n.oid = c.relnamespace,
+		  lateral (select relname not in ('installation', 'parked') and not exists (select from pg_index where indrelid = c.oid and indisprimary)) k (keyless)
+		where relkind = 'r' and (nspname = $1 and relname = any ($2::name[]) or array[nspname, relname] = $3::name[])
+		  and (keyless or relreplident <> 'f' and pg_get_replica_identity_index(c.oid) is null and exists (
+		    select from pg_publication_tables t join pg_publication p using (pubname) where (t.schemaname, t.tablename) = (nspname, relname) and pubdelete))
+		order by 1 limit 1`, names.Schema, ownTables, []string(i.Messages)).Scan(&table, &keyless)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		err = nil
+	case keyless:
+		err = status.Problemf(status.MessagesTableUnsupported, "table %s has no primary key: wait for the restore to finish, or add one", table)
+	case err == nil:
+		err = status.Problemf(status.DatabaseError,
+			"table %s is in a publication and has no replica identity, so nothing can be deleted from it: run ALTER TABLE %[1]s REPLICA IDENTITY FULL", table)
 	}
 	return installed.Version, explain(err)
 }
@@ -45,15 +66,13 @@ func (i *Inspection) Table(ctx context.Context) error {
 		return explain(mayCreateTable(ctx, i.Store.pool(), i.Messages, i.Config.Rails != nil))
 	}
 	i.Messages = pgx.Identifier{messages.schema, messages.name}
-	if err := messages.validate(); err != nil {
-		return err
-	}
-	var filtered bool
-	if err = i.Store.pool().QueryRow(ctx, `select row_security_active($1)`, i.Messages.Sanitize()).Scan(&filtered); filtered {
-		return status.Problemf(status.MessagesTableUnsupported,
-			"row-level security may hide messages in %s from this role: disable it, or give the role BYPASSRLS", messages)
-	}
-	return explain(err)
+	return messages.readable()
+}
+
+// Trimming says why relays may delete no message, or returns "".
+func (i *Inspection) Trimming(ctx context.Context) (obstacle string, err error) {
+	err = i.Store.readPatiently(ctx, `select coalesce(obstacle, '') from tidewire.needed_elsewhere(now())`, nil, &obstacle)
+	return obstacle, err
 }
 
 // MissingGrants returns the statements that would let the role relay and, unless installed, migrate.
@@ -86,7 +105,7 @@ func (i *Inspection) MissingGrants(ctx context.Context, installed, publishes boo
 		  from own, pg_class c, unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
 		  where relnamespace = own.oid and relkind = 'r' and c.oid not in (select oid from messages)
 		  union all
-		  select format('ALL FUNCTIONS IN SCHEMA %I', $1), 'EXECUTE', has_function_privilege(f.oid, 'EXECUTE') from own, pg_proc f
+		  select format('ALL ROUTINES IN SCHEMA %I', $1), 'EXECUTE', has_function_privilege(f.oid, 'EXECUTE') from own, pg_proc f
 		  where pronamespace = own.oid)
 		select array(
 		  select format('GRANT %s ON %s TO %I;', string_agg(distinct privilege, ', '), object, current_user)
@@ -159,15 +178,27 @@ func (i *Inspection) RecentWrites(ctx context.Context, most int) ([]Write, error
 // Session is where a URL leads.
 type Session struct {
 	Version, Database, Role string
+	// Connections is the most that the role may have to this database, if nobody else has any.
+	Connections int
+	// StatementTimeout is 0 if there is none.
+	StatementTimeout time.Duration
+	// ClockAhead is how far the server's clock is at least ahead of this one, and negative if it is behind.
+	ClockAhead time.Duration
 }
 
 // Server fails unless the server is a primary that takes writes.
 func (i *Inspection) Server(ctx context.Context) (session Session, err error) {
 	var readOnly bool
+	var now time.Time
+	asked := time.Now()
 	err = i.Store.pool().QueryRow(ctx, `
 		select split_part(current_setting('server_version'), ' ', 1), current_database(), current_user,
-		  current_setting('transaction_read_only')::boolean`,
-	).Scan(&session.Version, &session.Database, &session.Role, &readOnly)
+		  current_setting('transaction_read_only')::boolean, now(), current_setting('statement_timeout')::interval,
+		  least(current_setting('max_connections')::integer, (
+		    select least(nullif(rolconnlimit, -1), nullif(datconnlimit, -1)) from pg_roles, pg_database
+		    where rolname = session_user and not rolsuper and datname = current_database()))`,
+	).Scan(&session.Version, &session.Database, &session.Role, &readOnly, &now, &session.StatementTimeout, &session.Connections)
+	session.ClockAhead = max(time.Until(now), 0) + min(now.Sub(asked), 0)
 	if readOnly {
 		err = errReadOnly
 	}

@@ -5,7 +5,10 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -13,21 +16,34 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 )
 
-//go:embed messages.sql migrations functions
+//go:embed migrations functions scripts
 var files embed.FS
 
-// byIndex keeps a plan that was cached on an empty table from staying a sequential scan.
-const byIndex = "set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan"
+// functionSettings keep a plan that was cached on an empty table from staying a sequential scan.
+// With row_security off, a policy that would hide rows is an error instead.
+const functionSettings = "set enable_seqscan = off set enable_bitmapscan = off set jit = off " +
+	"set plan_cache_mode = force_generic_plan set row_security = off"
+
+const (
+	// While a migration waits for a lock, relays queue behind it. So it waits briefly, lets them work, and tries again.
+	lockWait, lockRest = "200ms", time.Second
+	lockPatience       = 30 * time.Second
+)
 
 // Migrate brings the schema to SchemaVersion and returns the version that it then has.
 // It is one transaction under one lock, so it may run twice at once, through PgBouncer, or be killed.
 func (s *Store) Migrate(ctx context.Context, settings config.Config) (version int, err error) {
-	err = pgx.BeginTxFunc(ctx, s.pool(), pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		version, err = migrate(ctx, tx, settings)
-		return err
-	})
-	if err == nil {
-		return version, nil
+	for began := time.Now(); ; time.Sleep(lockRest) {
+		if version, err = s.tryMigration(ctx, settings); err == nil {
+			return version, nil
+		}
+		if state := sqlState(err); state != lockNotAvailable && state != deadlockDetected {
+			break
+		}
+		if time.Since(began) > lockPatience {
+			return 0, status.Problemf(status.DatabaseError, "for %s, another session has held a lock that the migration needs on schema %s "+
+				"or the messages table, as pg_dump does: nothing was changed, so run tidewire migrate again when it has ended", lockPatience, s.names.Schema)
+		}
 	}
 	problem := problemOf(err)
 	if problem.Reason == status.DatabaseError {
@@ -36,21 +52,37 @@ func (s *Store) Migrate(ctx context.Context, settings config.Config) (version in
 	return 0, problem
 }
 
-func migrate(ctx context.Context, tx pgx.Tx, settings config.Config) (int, error) {
-	// A migrator that hangs must not keep the next one out.
-	if _, err := tx.Exec(ctx, `set local idle_in_transaction_session_timeout = '30s';
-		select pg_advisory_xact_lock(hashtextextended('tidewire migrate', 0))`); err != nil {
+// beginMigration sets aside the role's timeouts, which are meant for other work.
+// A migrator that hangs must not keep its locks, so it gets one of its own.
+const beginMigration = `begin isolation level read committed;
+	set local statement_timeout = 0; set local lock_timeout = 0; set local idle_in_transaction_session_timeout = '3s';
+	select pg_advisory_xact_lock(hashtextextended('tidewire migrate', 0));
+	set local lock_timeout = '` + lockWait + `'`
+
+func (s *Store) tryMigration(ctx context.Context, settings config.Config) (version int, err error) {
+	conn, err := s.acquire(ctx)
+	if err != nil {
 		return 0, err
 	}
+	defer conn.Release()
+	err = pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: beginMigration}, func(tx pgx.Tx) error {
+		version, err = migrate(ctx, tx, settings)
+		return err
+	})
+	return version, err
+}
+
+func migrate(ctx context.Context, tx pgx.Tx, settings config.Config) (int, error) {
 	installed, err := findInstallation(ctx, tx, settings.Database)
-	if err != nil || installed.Version > SchemaVersion {
+	if err != nil || installed.Version > SchemaVersion && installed.Messages != nil {
 		return installed.Version, err
 	}
-	if installed.Messages == nil {
-		installed.Messages = strings.Split(settings.Database.Table, ".")
+	name := installed.Messages
+	if name == nil {
+		name = strings.Split(settings.Database.Table, ".")
 	}
 	// The table comes first, or a role named as the schema would have it created there.
-	messages, err := ensureTable(ctx, tx, installed.Messages, settings.Rails != nil)
+	messages, err := ensureTable(ctx, tx, name, settings.Rails != nil)
 	if err != nil {
 		return 0, err
 	}
@@ -58,23 +90,38 @@ func migrate(ctx context.Context, tx pgx.Tx, settings config.Config) (int, error
 		return 0, err
 	}
 
-	schema := pgx.Identifier{settings.Database.Schema}.Sanitize()
-	script := append(read("migrations/*.sql")[installed.Version:], read("functions/*.sql")...)
-	if _, err := tx.Exec(ctx, placeholders(settings.Database.Schema, messages).Replace(strings.Join(script, "\n"))); err != nil {
+	schema, version := pgx.Identifier{settings.Database.Schema}.Sanitize(), max(installed.Version, SchemaVersion)
+	script := placeholders(settings.Database.Schema, messages).Replace(strings.Join(installed.upgrade(), "\n"))
+	if _, err := tx.Exec(ctx, script); err != nil {
 		return 0, err
 	}
-
+	if _, err := tx.Exec(ctx, `
+		with updated as (update `+schema+`.installation set (version, messages_schema, messages_table) = ($1, $2, $3) returning 1)
+		insert into `+schema+`.installation select $1, $2, $3 where not exists (table updated)`, version, messages.schema, messages.name); err != nil {
+		return 0, err
+	}
 	// The log starts here, so that a consumer can be registered before any relay runs.
 	start := `select from ` + schema + `.numbering()`
-	if installed.Version == 0 {
+	if installed.Messages == nil {
 		start = `select from ` + schema + `.advance('1s', 1)`
 	}
-	batch := &pgx.Batch{}
-	batch.Queue(`
-		with updated as (update `+schema+`.installation set (version, messages_schema, messages_table) = ($1, $2, $3) returning 1)
-		insert into `+schema+`.installation select $1, $2, $3 where not exists (table updated)`, SchemaVersion, messages.schema, messages.name)
-	batch.Queue(start)
-	return SchemaVersion, tx.SendBatch(ctx, batch).Close()
+	_, err = tx.Exec(ctx, start)
+	return version, err
+}
+
+// upgrade returns the scripts that the installation lacks.
+func (i installation) upgrade() (scripts []string) {
+	if i.Version > SchemaVersion || i.Version == SchemaVersion && i.Functions > FunctionsVersion {
+		return nil
+	}
+	if i.TablesOnly {
+		scripts = read("scripts/drop_empty_tables.sql")
+	}
+	scripts = slices.Concat(scripts, read("migrations/*.sql")[i.Version:], read("functions/*.sql"))
+	if i.Version > 0 {
+		scripts = slices.Concat(read("scripts/list_objects.sql"), scripts, read("scripts/extend_grants.sql"))
+	}
+	return scripts
 }
 
 // ensureSchema avoids IF NOT EXISTS, which asks for a privilege that the owner of an existing schema need not have.
@@ -105,7 +152,7 @@ func ensureTable(ctx context.Context, tx pgx.Tx, name pgx.Identifier, ownedByRai
 	}
 	// PostgreSQL cuts names at 63 bytes, which must leave the indexes' names different.
 	short := fmt.Sprintf("%.41s", name[len(name)-1])
-	create := strings.NewReplacer("@messages@", name.Sanitize(), "@table@", short).Replace(read("messages.sql")[0])
+	create := strings.NewReplacer("@messages@", name.Sanitize(), "@table@", short).Replace(read("scripts/messages.sql")[0])
 	if _, err := tx.Exec(ctx, create); err != nil {
 		return nil, err
 	}
@@ -126,7 +173,10 @@ func placeholders(schema string, messages *table) *strings.Replacer {
 		"@created_at_type@", messages.columns["created_at"],
 		"@updated_at_column@", updatedAtColumn,
 		"@updated_at_value@", updatedAtValue,
-		"@by_index@", byIndex,
+		"@settings@", functionSettings,
+		"@schema_version@", strconv.Itoa(SchemaVersion),
+		"@functions_version@", strconv.Itoa(FunctionsVersion),
+		"@own_tables@", "'{"+strings.Join(ownTables, ",")+"}'::name[]",
 	)
 }
 

@@ -7,14 +7,9 @@ import (
 	"github.com/tidewire/tidewire/internal/eventlog"
 )
 
-const (
-	lockNotAvailable, deadlockDetected                 = "55P03", "40P01"
-	undefinedSchema, undefinedFunction, undefinedTable = "3F000", "42883", "42P01"
-)
-
 // Publish commits the publications together, in order, and returns how many were not repeats of a key.
 func (s *Store) Publish(ctx context.Context, publications []eventlog.Publication) (published int, err error) {
-	err = s.call(ctx, `select tidewire.publish_all($1, $2, $3, $4)`, []any{
+	err = s.write(ctx, `call tidewire.commit_publish_all($1, $2, $3, $4, null)`, []any{
 		column(publications, func(p eventlog.Publication) string { return p.Channel }),
 		column(publications, func(p eventlog.Publication) []byte { return p.Payload }),
 		column(publications, func(p eventlog.Publication) string { return p.IdempotencyKey }),

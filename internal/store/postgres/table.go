@@ -17,6 +17,8 @@ type table struct {
 	columns map[string]string
 	// mandatory columns refuse an INSERT that leaves them out.
 	mandatory []string
+	// filtered is true if row-level security applies to this role.
+	filtered bool
 }
 
 func (t *table) String() string { return t.schema + "." + t.name }
@@ -26,12 +28,12 @@ func findTable(ctx context.Context, db querier, name pgx.Identifier) (*table, er
 	var found table
 	err := db.QueryRow(ctx, `
 		select n.nspname, c.relname, json_object_agg(a.attname, format_type(a.atttypid, a.atttypmod)),
-		  array_agg(a.attname::text) filter (where a.attnotnull and not a.atthasdef and a.attidentity = '')
+		  array_agg(a.attname::text) filter (where a.attnotnull and not a.atthasdef and a.attidentity = ''), bool_or(row_security_active(c.oid))
 		from pg_class c
 		join pg_namespace n on n.oid = c.relnamespace
 		join pg_attribute a on a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped
 		where c.oid = to_regclass($1) group by 1, 2`, name.Sanitize(),
-	).Scan(&found.schema, &found.name, &found.columns, &found.mandatory)
+	).Scan(&found.schema, &found.name, &found.columns, &found.mandatory, &found.filtered)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
@@ -55,6 +57,16 @@ func mayCreateTable(ctx context.Context, db querier, name pgx.Identifier, ownedB
 			"the search_path has no schema that this role can use for table %s: correct the search_path, or write database.table as schema.name", name[0])
 	}
 	return err
+}
+
+const rowSecurityRemedy = "disable it on that table, or give the role BYPASSRLS"
+
+// readable is validate for a relay's role, which must see every row. A policy can change, so none is trusted.
+func (t *table) readable() error {
+	if t.filtered {
+		return status.Problemf(status.MessagesTableUnsupported, "row-level security may hide messages in %s from this role: %s", t, rowSecurityRemedy)
+	}
+	return t.validate()
 }
 
 func (t *table) validate() error {

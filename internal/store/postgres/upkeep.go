@@ -12,8 +12,15 @@ const trimBatch = 5000
 
 // Trim deletes one batch of what has expired, unless another relay is at it. With more, another batch is due.
 func (s *Store) Trim(ctx context.Context, retention time.Duration) (deleted int, more bool, err error) {
-	err = s.call(ctx, `select tidewire.trim($1, $2, $3)`, []any{retention, eventlog.ControlRetention, trimBatch}, &deleted)
-	return deleted, deleted >= trimBatch/2, err
+	var obstacle *string
+	err = s.batches.trim.fit(ctx, trimBatch, func(ctx context.Context, size int) error {
+		return s.write(ctx, `call tidewire.commit_trim($1, $2, $3, $4, null, null, null)`,
+			[]any{time.Now(), retention, eventlog.ControlRetention, size}, &deleted, &more, &obstacle)
+	})
+	if err == nil && obstacle != nil {
+		err = status.Problemf(status.PermissionDenied, "%s", *obstacle)
+	}
+	return deleted, more, err
 }
 
 // firstSeen is when Observe first saw each gap and transaction. The database does not show every role their age.
@@ -34,7 +41,7 @@ func (s *Store) Observe(ctx context.Context, retention, window, alive time.Durat
 			Transaction string
 		}
 	}
-	if err := s.call(ctx, `select tidewire.observe($1, $2)`, []any{retention, alive}, &found); err != nil {
+	if err := s.readPatiently(ctx, `select tidewire.observe($1, $2)`, []any{retention, alive}, &found); err != nil {
 		return status.Log{}, err
 	}
 

@@ -62,11 +62,13 @@ func adapt(conn *pgx.ConnConfig) {
 	}
 }
 
-func requirePrimary(_ context.Context, conn *pgconn.PgConn) error {
-	if conn.ParameterStatus("in_hot_standby") == "on" {
+// requirePrimary asks the server, because PgBouncer goes on reporting the in_hot_standby that it first saw.
+func requirePrimary(ctx context.Context, conn *pgconn.PgConn) error {
+	results, err := conn.Exec(ctx, "select where pg_is_in_recovery()").ReadAll()
+	if err == nil && results[0].CommandTag.RowsAffected() > 0 {
 		return errReadOnly
 	}
-	return nil
+	return err
 }
 
 const exampleURL = "postgres://user:password@host:5432/database"

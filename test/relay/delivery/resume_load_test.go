@@ -191,7 +191,7 @@ var _ = Describe("Resuming under load", func() {
 		calls := func(functions string) int {
 			return Scalar[int](admin.Pool, `select coalesce(sum(calls), 0) from pg_stat_statements
 				where dbid = (select oid from pg_database where datname = current_database()) and toplevel and query ~ $1`,
-				`(?i)^\s*select.*"tidewire"\.(`+functions+`)\(`)
+				`(?i)^\s*(select|call).*"tidewire"\.(`+functions+`)\(`)
 		}
 
 		sockets := make([]*wire.Socket, crowd)
@@ -210,7 +210,7 @@ var _ = Describe("Resuming under load", func() {
 			}
 		})
 		var served atomic.Int64
-		advances, began := calls("advance"), time.Now()
+		advances, began := calls("commit_advance"), time.Now()
 		for i, socket := range sockets {
 			history := resumeAfter(positions[missed-1-i%missed])
 			Expect(socket.Send(wire.Command{Command: "subscribe", Identifier: chat, History: &history})).To(Succeed())
@@ -224,8 +224,8 @@ var _ = Describe("Resuming under load", func() {
 
 		// Located cursors are forgotten every three seconds, and asked for again until the answer is in. The poller has its own pace.
 		rounds := int(time.Since(began)/(3*time.Second)) + 2
-		Expect(calls("history|measure_history")).To(And(BeNumerically(">=", 2), BeNumerically("<=", 2*missed)))
+		Expect(calls("history|measure_page")).To(And(BeNumerically(">=", 2), BeNumerically("<=", 2*missed)))
 		Expect(calls("locate")).To(BeNumerically("<=", 4*missed*rounds))
-		Expect(calls("advance") - advances).To(BeNumerically("<", 200+time.Since(began)/(25*time.Millisecond)))
+		Expect(calls("commit_advance") - advances).To(And(BeNumerically(">", 0), BeNumerically("<", 200+time.Since(began)/(25*time.Millisecond))))
 	})
 })

@@ -12,6 +12,7 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	pgstore "github.com/tidewire/tidewire/internal/store/postgres"
 	"github.com/tidewire/tidewire/test/support/postgres"
+	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
 	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
@@ -21,15 +22,16 @@ var versions = []int{15, 18}
 
 // setup is one way to reach a server.
 type setup struct {
-	server postgres.Endpoint
-	pooled bool
+	server            postgres.Endpoint
+	pooled, published bool
 }
 
 // onEachSetup declares specs for each version of PostgreSQL, and once more through PgBouncer.
+// Those of the oldest version run under a publication of all tables, as change capture makes.
 func onEachSetup(subject string, specs func(*setup)) bool {
 	for _, version := range versions {
 		Describe(fmt.Sprintf("%s, on PostgreSQL %d,", subject, version), Ordered, ContinueOnFailure, func() {
-			setup := &setup{}
+			setup := &setup{published: version == versions[0]}
 			BeforeAll(func() {
 				if setup.server = Shared.Postgres; setup.server.Version != version {
 					setup.server = StartPostgres(postgres.Options{Version: version}).Endpoint
@@ -49,10 +51,63 @@ func (s *setup) empty() *Database {
 	GinkgoHelper()
 	created := Must(s.server.CreateDatabase(Soon()))
 	DeferCleanup(func() error { return created.Drop(Soon()) })
+	if s.published {
+		publishAllTables(created)
+	}
 	if s.pooled {
 		return ThroughPgBouncer(Connect(created))
 	}
 	return Connect(created)
+}
+
+func publishAllTables(db postgres.Database) {
+	GinkgoHelper()
+	Expect(db.AsSuperuser().Exec(Soon(), `create publication everything for all tables`)).To(Succeed())
+}
+
+// alterRole changes the role of db, for its new sessions.
+func alterRole(db *Database, change string) {
+	GinkgoHelper()
+	Expect(db.AsSuperuser().Exec(Soon(), `alter role `+db.User+` `+change)).To(Succeed())
+}
+
+// openStore is a relay's way into db, with no relay around it.
+func openStore(db postgres.Database) *pgstore.Store {
+	GinkgoHelper()
+	store := Must(pgstore.Open(db.URL(), config.Default().Database, 1))
+	DeferCleanup(store.Close)
+	return store
+}
+
+// doctor returns what that command prints.
+func doctor(db *Database, settings string) string {
+	GinkgoHelper()
+	return RunTidewire(relay.Options{DatabaseURL: db.URL(), Config: AllPublic + settings}, "doctor").Stdout
+}
+
+// askSince subscribes to chat with history from a time, and returns the payloads and notices up to the end of that history.
+func askSince(r *relay.Relay, since time.Time) (received []string) {
+	GinkgoHelper()
+	cable := DialCable(r.URL, wire.Options{Extended: true})
+	defer cable.Close()
+	Expect(cable.Send(wire.Command{Command: "subscribe", Identifier: wire.Public("chat"), History: &wire.History{Since: since.Unix()}})).To(Succeed())
+	for {
+		switch frame := Next(cable.Frames); frame.Type {
+		case "":
+			received = append(received, string(frame.Message))
+		case "confirm_history":
+			return received
+		case "reject_history", "disconnect":
+			return append(received, frame.Type)
+		}
+	}
+}
+
+// nextSecond waits for the next whole second, since clients give times in seconds.
+func nextSecond() time.Time {
+	next := time.Now().Truncate(time.Second).Add(time.Second)
+	time.Sleep(time.Until(next))
+	return next
 }
 
 func (s *setup) migrated() *Database {

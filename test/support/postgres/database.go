@@ -97,8 +97,9 @@ func (d Database) session(ctx context.Context, use func(*pgx.Conn) error) error 
 }
 
 // Dump returns pg_dump's script, which drops each object before it creates it.
-func (d Database) Dump(ctx context.Context) (string, error) {
-	return process.Run(ctx, d.server.command("pg_dump", "--clean", "--if-exists", "--no-owner", "--dbname", d.URL()))
+func (d Database) Dump(ctx context.Context, flags ...string) (string, error) {
+	return process.Run(ctx, d.server.command("pg_dump",
+		append(flags, "--clean", "--if-exists", "--no-owner", "--no-publications", "--dbname", d.URL())...))
 }
 
 // Restore runs a dump in one transaction, in the database that it came from or in another.

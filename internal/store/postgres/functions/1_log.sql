@@ -1,5 +1,11 @@
 -- What every user of the log shares.
 
+-- The versions are part of the definitions, so that a dump without data has them too.
+create or replace function @schema@.versions(out tables integer, out functions integer)
+language sql immutable as $$
+  select @schema_version@, @functions_version@
+$$;
+
 create or replace function @schema@.channel_hash(channel bytea) returns bigint
 language sql immutable as $$
   select ('x' || encode(substr(sha256(channel), 1, 8), 'hex'))::bit(64)::bigint
@@ -48,11 +54,13 @@ begin
   from @schema@.log l order by l.position desc limit 1;
   head := coalesce(head, 0);
   epoch := hashtextextended(gen_random_uuid()::text, 0);
-  appended_at := greatest(appended_at, clock_timestamp());
+  -- The relay's clock, which commit_advance passes on, counts too, in case the server's is behind.
+  appended_at := greatest(appended_at, clock_timestamp(),
+    to_timestamp(nullif(current_setting('tidewire.relay_time', true), '')::float8));
 end $$;
 
 create or replace function @schema@.append_controls(kinds text[], addresses bytea[], bodies bytea[]) returns void
-language plpgsql @by_index@ as $$
+language plpgsql @settings@ as $$
 begin
   perform @schema@.lock_log();
   perform @schema@.require_restored(array['@schema@.log'::regclass]);
@@ -68,11 +76,36 @@ language sql stable as $$
     select coalesce(anchor, position) from @schema@.log where position <= at order by position desc limit 1)
 $$;
 
+create or replace function @schema@.no_progress() returns @schema@.trim_progress
+language sql immutable as $$
+  select row(0, 0, 0, 0, 0, 0, '-infinity', '-infinity', null)::@schema@.trim_progress
+$$;
+
+create or replace function @schema@.last_progress() returns @schema@.trim_progress
+language plpgsql stable as $$
+begin
+  return coalesce((select p from @schema@.trim_progress p order by serial desc limit 1), @schema@.no_progress());
+end $$;
+
+-- The caller holds the lock that trimming takes.
+create or replace function @schema@.save_progress(progress @schema@.trim_progress) returns void
+language plpgsql as $$
+begin
+  progress.serial := (@schema@.last_progress()).serial + 1;
+  delete from @schema@.trim_progress where serial = progress.serial - 1;
+  insert into @schema@.trim_progress values (progress.*);
+end $$;
+
 -- Everything after this position is still there.
 create or replace function @schema@.oldest_position() returns bigint
-language sql stable as $$
-  select greatest((select min(position) from @schema@.log), (select max(position) from @schema@.origin))
-$$;
+language plpgsql stable as $$
+declare
+  oldest bigint := (@schema@.last_progress()).oldest;
+begin
+  -- Not min: planned while the log is small, that may read every entry.
+  return greatest(
+    (select position from @schema@.log where position >= oldest order by position limit 1), (select max(position) from @schema@.origin));
+end $$;
 
 create or replace function @schema@.is_valid_cursor(at bigint, token bigint) returns boolean
 language sql stable as $$
@@ -92,21 +125,46 @@ end $$;
 create or replace function @schema@.position_before(moment timestamptz) returns bigint
 language plpgsql stable as $$
 declare
-  low bigint := (select min(position) from @schema@.log);
-  high bigint := (select max(position) from @schema@.log);
-  middle bigint := low; -- the usual answer is that nothing is that old
+  progress @schema@.trim_progress := @schema@.last_progress();
+  low bigint := progress.oldest;
+  high bigint := (select position from @schema@.log order by position desc limit 1);
+  -- Nothing has been deleted from here on, and most times that are asked for are later.
+  middle bigint := greatest(low, progress.controls_from);
   probe record;
   answer bigint;
 begin
   while low <= high loop
-    select position, appended_at into probe from @schema@.log where position >= middle order by position limit 1;
+    select position, appended_at into probe from @schema@.log where position between middle and high order by position limit 1;
     if probe.appended_at < moment then
       answer := probe.position;
       low := probe.position + 1;
     else
       high := middle - 1;
     end if;
-    middle := (low + high) / 2;
+    -- The usual answer for an earlier time is that nothing is that old.
+    middle := case when answer is null then low else (low + high) / 2 end;
   end loop;
   return answer;
+end $$;
+
+-- Corrects up to batch entries that were appended while a clock was ahead, and tells whether there may be more.
+-- An entry is in the future only if both the server and the relay say so, since either one's clock may be behind.
+create or replace function @schema@.correct_times(relay_time timestamptz, was_ahead interval, batch integer) returns boolean
+language plpgsql @settings@ as $$
+declare
+  moment timestamptz := greatest(clock_timestamp(), relay_time);
+  future timestamptz := moment + interval '1 second';
+  last_right bigint;
+  corrected integer;
+begin
+  if ((select appended_at from @schema@.log order by position desc limit 1) >= future) is not true then
+    return false;
+  end if;
+  perform @schema@.lock_log();
+  last_right := coalesce(@schema@.position_before(future), (@schema@.last_progress()).oldest - 1);
+  update @schema@.log
+  set appended_at = greatest(least(appended_at - was_ahead, moment), (select appended_at from @schema@.log where position = last_right))
+  where position = any (array(select position from @schema@.log where position > last_right order by position limit batch));
+  get diagnostics corrected = row_count;
+  return corrected = batch;
 end $$;

@@ -1,4 +1,4 @@
--- Turns the messages table into a log. docs/architecture.md says why no late commit is lost.
+-- Turns the messages table into a log. docs/log.md says why no late commit is lost.
 
 create or replace function @schema@.ids_between(after bigint, upto bigint) returns int8multirange
 language sql immutable as $$
@@ -57,28 +57,66 @@ language sql as $$
     and drawing.database = (select oid from pg_database where datname = current_database())
 $$;
 
+-- Sets gaps aside until a holder ends. They go a hundred to a row, since a large table can have very many.
+create or replace function @schema@.park(gaps int8multirange) returns void
+language sql as $$
+  insert into @schema@.parked (ids, gaps, gap_count)
+  select range_merge(range_agg(gap)), range_agg(gap), count(*) from unnest(gaps) with ordinality listed (gap, n) group by (n - 1) / 100
+$$;
+
+-- The xids of the publishers that are open now and do not end within a moment. One that has no xid is a null.
+create or replace function @schema@.lasting_publishers(sequence regclass) returns xid8[]
+language plpgsql as $$
+declare
+  listed text[];
+  xids xid8[];
+begin
+  for attempt in 1..10 loop
+    select array_agg(virtual_xid), array_agg(xid) into listed, xids from @schema@.publishers(sequence)
+    where listed is null or virtual_xid = any (listed) or virtual_xid like '-1/%';
+    exit when listed is null;
+    perform pg_sleep(0.002);
+  end loop;
+  return xids;
+end $$;
+
 -- Starts the log afresh at the rows now in the table, and makes every earlier cursor invalid.
 create or replace function @schema@.restart(source oid[], sequence regclass, drawn bigint)
 returns @schema@.checkpoints
 language plpgsql as $$
 declare
   point @schema@.checkpoints := row(0, source, drawn, 0, '{}', drawn, '-infinity', null, '{}', null);
+  xids xid8[] := @schema@.lasting_publishers(sequence);
   -- With no publisher open, no hole below the sequence can be filled, and the table need not be read.
-  settled bigint := case when exists (select from @schema@.publishers(sequence)) then 0 else drawn end;
+  settled bigint := case when xids is null then drawn else 0 end;
+  holes int8multirange;
+  held int8multirange := '{}';
 begin
   perform @schema@.require_restored(
-    array[@messages_name@, '@schema@.log', '@schema@.origin', '@schema@.checkpoints']::regclass[]);
-  select coalesce(max(id), settled), coalesce(range_agg(int8range(previous + 1, id)) filter (where id > previous + 1), '{}')
-  into point.high, point.gaps
-  from (select id::bigint, lag(id::bigint, 1, settled) over (order by id) previous from @messages@ where id > settled) ids;
+    array[@messages_name@, '@schema@.log', '@schema@.origin', '@schema@.checkpoints', '@schema@.trim_progress']::regclass[]);
+  select coalesce((select max(id) from @messages@ where id > settled), settled), coalesce(range_agg(int8range(previous + 1, id)), '{}')
+  into point.high, holes
+  from (select id::bigint, lag(id::bigint) over (order by id) previous from @messages@ where id > settled
+    union all select min(id), settled from @messages@ where id > settled) ids
+  where id > previous + 1;
 
+  -- The table was read after the publishers were listed, which proves that only they can fill a hole.
+  if xids is not null and array_position(xids, null) is null then
+    held := holes * @schema@.ids_between(null, drawn);
+    point.holders := array(select row(xid, range_merge(held))::@schema@.holder from unnest(xids) xid where not isempty(held));
+  end if;
+  point.gaps := holes - held;
   delete from @schema@.parked;
+  perform @schema@.park(held);
+
+  perform pg_advisory_xact_lock('@schema@.log'::regclass::oid::integer, 2);
+  perform @schema@.save_progress(@schema@.no_progress());
   delete from @schema@.leftovers;
   delete from @schema@.origin;
   with mark as (
     insert into @schema@.log (position, epoch, appended_at)
     select head + 1, epoch, appended_at from @schema@.begin_append() returning position)
-  insert into @schema@.origin select position, @schema@.ids_between(null, point.high) - point.gaps from mark;
+  insert into @schema@.origin select position, @schema@.ids_between(null, point.high) - holes from mark;
   return point;
 end $$;
 
@@ -118,11 +156,11 @@ language sql as $$
   from (select id from @messages@ where id > drawn and id <= high order by id limit 1000) nearest
 $$;
 
--- Appends up to batch rows that have become visible, and returns the log's head.
+-- Appends up to batch rows that have become visible, reads about as many parked gaps, and returns the log's head.
 -- The transaction must be READ COMMITTED: each statement needs a snapshot later than what came before it.
 create or replace function @schema@.advance(
   late_commit_window interval, batch integer, out head bigint, out head_epoch bigint, out more boolean)
-language plpgsql @by_index@ as $$
+language plpgsql @settings@ as $$
 declare
   saved @schema@.checkpoints;
   point @schema@.checkpoints;
@@ -131,7 +169,8 @@ declare
   proven int8multirange := '{}';
   woken int8multirange;
   seen int8multirange;
-  unread int8multirange := '{}';
+  woken_rows tid[];
+  unread int8multirange;
   settled int8multirange;
   ended xid8[];
   ids bigint[];
@@ -153,7 +192,9 @@ begin
   if point.high > point.drawn then
     point.gaps := point.gaps + @schema@.vacated_ids(point.drawn, point.high);
   end if;
-  if point.gaps && @schema@.ids_between(null, point.drawn) and point.cut_at + late_commit_window <= clock_timestamp() then
+  -- A cut in the future was made while the clock was ahead.
+  if point.gaps && @schema@.ids_between(null, point.drawn)
+    and (point.cut_at + late_commit_window <= clock_timestamp() or point.cut_at > clock_timestamp()) then
     proof := @schema@.prove(point, numbering.sequence);
     point := proof.point;
     proven := proof.proven;
@@ -161,44 +202,53 @@ begin
 
   -- One snapshot decides both which holders have ended and which rows there are, or order would break.
   with finished as (
-    select array_agg(h.xid) xids, coalesce(range_agg(p.ids), '{}') gaps
-    from unnest(point.holders) h
-    left join lateral (select parked.ids from @schema@.parked where parked.ids && h.span offset 0) p on true
-    where pg_visible_in_snapshot(h.xid, pg_current_snapshot()))
-  select finished.xids, finished.gaps, visible.* into ended, woken, ids, hashes, sizes, seen
-  from finished, lateral (
+    select array_agg(xid) xids, range_agg(span) spans from unnest(point.holders) where pg_visible_in_snapshot(xid, pg_current_snapshot())),
+  waking as (
+    select p.*, sum(p.gap_count) over (order by lower(p.ids)) gaps_so_far
+    from finished, lateral (
+      select ctid, * from @schema@.parked where parked.ids && range_merge(spans) and parked.ids && spans offset 0) p
+    where spans is not null),
+  postponed as (
+    select case when count(*) > 0 then @schema@.ids_between(min(upper(w.ids)) - 1, null) else '{}' end span
+    from waking w where gaps_so_far >= batch),
+  awake as (
+    select array_agg(distinct w.ctid) ctids, coalesce(range_agg(gap), '{}') gaps
+    from postponed, waking w, unnest(coalesce(w.gaps, multirange(w.ids))) gap where not postponed.span @> lower(w.ids))
+  select finished.xids, awake.ctids, awake.gaps, postponed.span, visible.* into ended, woken_rows, woken, unread, ids, hashes, sizes, seen
+  from finished, postponed, awake, lateral (
     select array_agg(id), array_agg(@schema@.channel_hash(channel)), array_agg(size), range_agg(int8range(id, id, '[]'))
     from (
       select m.*
-      from unnest(point.gaps + finished.gaps + @schema@.ids_between(point.high, null)) with ordinality wanted (span, n),
+      from unnest(point.gaps + awake.gaps + @schema@.ids_between(point.high, null) - postponed.span) with ordinality wanted (span, n),
       lateral (
         select id::bigint, channel, octet_length(payload) size from @messages@
         where id between lower(wanted.span) and coalesce(upper(wanted.span) - 1, 9223372036854775806)
         order by id limit batch) m
       order by wanted.n, m.id limit batch) page) visible;
 
-  more := coalesce(cardinality(ids), 0) = batch;
   if ids is not null then
     insert into @schema@.log (position, epoch, appended_at, channel_hash, message_id, size)
     select a.head + m.n, a.epoch, a.appended_at, m.hash, m.id, m.size
     from @schema@.begin_append() a, unnest(hashes, ids, sizes) with ordinality m (hash, id, size, n);
     point.gaps := point.gaps + @schema@.ids_between(point.high, greatest(point.high, upper(seen) - 1)) - seen;
     point.high := greatest(point.high, upper(seen) - 1);
-    if more then
+    if cardinality(ids) = batch then
       unread := @schema@.ids_between(upper(seen) - 1, null);
     end if;
   end if;
+  more := not isempty(unread);
 
   if ended is not null or not isempty(proven) then
     -- These were read after the evidence and are still empty: they stay open only for a running holder.
     settled := proven + woken - coalesce(seen, '{}') - unread;
     point.gaps := point.gaps - settled;
-    delete from @schema@.parked p where p.ids && range_merge(woken) and p.ids && woken;
-    insert into @schema@.parked
-    select unnest(settled * coalesce(range_agg(span), '{}') + woken * unread)
+    delete from @schema@.parked where ctid = any (woken_rows);
+    perform @schema@.park(settled * coalesce(range_agg(span), '{}') + woken * unread)
     from unnest(point.holders) where xid <> all (coalesce(ended, '{}'));
+    -- A holder that has ended is kept for the part of its span that is still to be read.
     point.holders := array(
-      select h from unnest(point.holders) h where h.xid <> all (coalesce(ended, '{}')) or h.span && unread);
+      select row(xid, case when xid = any (ended) then span * range_merge(unread) else span end)::@schema@.holder
+      from unnest(point.holders) where xid <> all (coalesce(ended, '{}')) or span && unread);
   end if;
 
   if point is distinct from saved then

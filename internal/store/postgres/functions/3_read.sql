@@ -1,40 +1,53 @@
 -- How relays read. A stable function keeps one snapshot, so each checks the relay's own cursor in what it reads.
+--
+-- The server waits for as long as a frozen relay does not take its answer, and must hold no lock meanwhile.
+-- So some functions end by raising and catching TW003. That releases their locks, and keeps what they have returned.
 
 -- The log's head, and whether an advance might find a row. Most polls need no more, and this takes no lock.
 create or replace function @schema@.peek(out head bigint, out head_epoch bigint, out pending boolean)
-language plpgsql stable @by_index@ as $$
+language plpgsql stable @settings@ as $$
 begin
   select l.position, l.epoch,
     not isempty(c.gaps) or cardinality(c.holders) > 0 or (select id from @messages@ where id > c.high order by id limit 1) is not null
   into strict head, head_epoch, pending
   from (select position, epoch from @schema@.log order by position desc limit 1) l,
     (select high, gaps, holders from @schema@.checkpoints order by serial desc limit 1) c;
+  raise sqlstate 'TW003';
+exception when sqlstate 'TW003' then
+  return;
 end $$;
 
 create or replace function @schema@.follow(at bigint, token bigint, batch integer) returns setof @schema@.log
-language plpgsql stable @by_index@ as $$
+language plpgsql stable @settings@ as $$
 begin
   perform @schema@.require_cursor(at, token);
   return query select * from @schema@.log where position > at order by position limit batch;
+  raise sqlstate 'TW003';
+exception when sqlstate 'TW003' then
+  return;
 end $$;
 
 -- A row as a relay needs it. An oversized payload stays in the database.
+-- The concatenations copy large values, which would otherwise be fetched after the table's lock is released.
 create or replace function @schema@.message(wanted bigint, size_limit integer)
 returns table (channel bytea, payload bytea, excluded bytea[])
 language sql stable as $$
-  select m.channel, case when octet_length(m.payload) <= size_limit then m.payload end,
-    (select addresses from @schema@.exclusions e where e.created_at = m.created_at::timestamptz and e.message_id = m.id)
+  select m.channel || '', case when octet_length(m.payload) <= size_limit then m.payload || '' end,
+    (select addresses || '{}'::bytea[] from @schema@.exclusions e where e.created_at = m.created_at::timestamptz and e.message_id = m.id)
   from @messages@ m where m.id = wanted limit 1
 $$;
 
 -- One row for each id, in order; all null where the message is gone.
 create or replace function @schema@.load(at bigint, token bigint, ids bigint[], size_limit integer)
 returns table (channel bytea, payload bytea, excluded bytea[])
-language plpgsql stable @by_index@ set timezone = 'UTC' as $$
+language plpgsql stable @settings@ set timezone = 'UTC' as $$
 begin
   perform @schema@.require_cursor(at, token);
   return query select m.* from unnest(ids) with ordinality wanted (id, n)
   left join lateral @schema@.message(wanted.id, size_limit) m on true order by wanted.n;
+  raise sqlstate 'TW003';
+exception when sqlstate 'TW003' then
+  return;
 end $$;
 
 create or replace function @schema@.history_entries(at bigint, token bigint, hash bigint, after bigint, upto bigint, most bigint)
@@ -50,19 +63,26 @@ begin
   order by channel_hash, position limit most;
 end $$;
 
-create or replace function @schema@.measure_history(
-  at bigint, token bigint, hash bigint, after bigint, upto bigint, most bigint, out messages bigint, out bytes bigint)
-language plpgsql stable @by_index@ as $$
+create or replace function @schema@.measure_page(
+  at bigint, token bigint, hash bigint, after bigint, upto bigint, most bigint, out messages bigint, out bytes bigint, out reached bigint)
+language plpgsql stable @settings@ as $$
 begin
-  select count(*), coalesce(sum(size), 0) into messages, bytes
+  select count(*), coalesce(sum(size), 0), coalesce(max(position), after) into messages, bytes, reached
   from @schema@.history_entries(at, token, hash, after, upto, most);
 end $$;
+
+-- Relays of 0.1.0 call this.
+create or replace function @schema@.measure_history(
+  at bigint, token bigint, hash bigint, after bigint, upto bigint, most bigint, out messages bigint, out bytes bigint)
+language sql stable as $$
+  select messages, bytes from @schema@.measure_page(at, token, hash, after, upto, most)
+$$;
 
 -- A channel's first messages after a position: at most most, and none past the one that spends the budget.
 create or replace function @schema@.history(
   at bigint, token bigint, hash bigint, after bigint, upto bigint, most bigint, budget bigint, size_limit integer)
 returns table ("position" bigint, epoch bigint, message_id bigint, size integer, channel bytea, payload bytea, excluded bytea[])
-language plpgsql stable @by_index@ set timezone = 'UTC' as $$
+language plpgsql stable @settings@ set timezone = 'UTC' as $$
 begin
   return query select e.position, e.epoch, e.message_id, e.size, m.*
   from (
@@ -70,22 +90,27 @@ begin
     from @schema@.history_entries(at, token, hash, after, upto, most) h) e
   left join lateral @schema@.message(e.message_id, size_limit) m on true
   where e.spent < budget order by e.position;
+  raise sqlstate 'TW003';
+exception when sqlstate 'TW003' then
+  return;
 end $$;
 
 -- Where each replay starts: at its cursor or, given a time, just before it. Null where the log cannot say.
 create or replace function @schema@.locate(positions bigint[], epochs bigint[], times timestamptz[], retention interval)
 returns table ("position" bigint, epoch bigint)
-language plpgsql stable @by_index@ as $$
+language plpgsql stable @settings@ as $$
 declare
   oldest bigint := @schema@.oldest_position();
 begin
   return query select entry.position, entry.epoch
   from unnest(positions, epochs, times) with ordinality wanted (at, token, since, n)
   left join lateral (
-    select * from @schema@.anchor_at(case when wanted.since is null then wanted.at else coalesce(
-      @schema@.position_before(wanted.since),
-      -- A log that was never trimmed has all there is.
-      case when oldest = 1 and wanted.since >= now() - retention then 1 end) end) a
+    select * from @schema@.anchor_at(case
+      when wanted.since is null then case when @schema@.is_valid_cursor(wanted.at, wanted.token) then wanted.at end
+      else coalesce(
+        @schema@.position_before(wanted.since),
+        -- A log that was never trimmed has all there is.
+        case when oldest = 1 and wanted.since >= now() - retention then 1 end) end) a
     where a.position >= oldest and (wanted.since is not null or (a.position, a.epoch) = (wanted.at, wanted.token))
     offset 0) entry on true
   order by wanted.n;
@@ -95,7 +120,7 @@ end $$;
 -- Only the start of each body is read, so that the size of an answer is not up to clients.
 create or replace function @schema@.controls_for(addresses bytea[], afters bigint[], most integer)
 returns table (n bigint, kind text, body bytea, anchor bigint, anchor_epoch bigint)
-language plpgsql stable @by_index@ as $$
+language plpgsql stable @settings@ as $$
 begin
   return query select wanted.n, c.kind, substr(c.body, 1, 16), c.anchor,
     coalesce((select a.epoch from @schema@.log a where a.position = c.anchor), 0)

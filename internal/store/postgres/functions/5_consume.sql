@@ -11,7 +11,7 @@ end $$;
 
 create or replace function @schema@.consume(name text, max integer, channels text[] default null)
 returns table ("position" bigint, channel text, payload json)
-language plpgsql @by_index@ as $$
+language plpgsql @settings@ as $$
 declare
   consumer @schema@.consumers;
   head @schema@.log;
@@ -91,15 +91,17 @@ end $$;
 
 create or replace function @schema@.list_consumers()
 returns table (name text, channels text[], "position" bigint, behind bigint, lag interval, valid boolean)
-language plpgsql stable @by_index@ as $$
+language plpgsql stable @settings@ as $$
+declare
+  head bigint := (select a.position from @schema@.anchor_at(9223372036854775807) a);
 begin
-  return query select c.name, c.channels, c.position,
-    greatest((select a.position from @schema@.anchor_at(9223372036854775807) a) - c.position, 0),
-    coalesce(now() - (
-      select l.appended_at from @schema@.log l where l.position > c.position and l.message_id is not null
-      order by l.position limit 1), '0'),
-    @schema@.is_valid_cursor(c.position, c.epoch)
-  from @schema@.consumers c order by c.name;
+  return query select c.name, c.channels, c.position, greatest(head - c.position, 0),
+    -- The entries after a cursor that is no longer valid may be a long run of deleted ones.
+    coalesce(case when checked.valid then now() - (
+      select l.appended_at from @schema@.log l where l.position > c.position and l.position <= head and l.message_id is not null
+      order by l.position limit 1) end, '0'),
+    checked.valid
+  from @schema@.consumers c, @schema@.is_valid_cursor(c.position, c.epoch) checked (valid) order by c.name;
 end $$;
 
 create or replace function @schema@.drop_consumer(name text) returns boolean

@@ -9,7 +9,7 @@ $$;
 -- Applies changes in order. An action is join, leave, or linger: leave after the grace, unless the member is back.
 create or replace function @schema@.change_presence(
   relay_id bigint, grace interval, actions text[], rooms bytea[], members text[], seats bigint[], infos json[]) returns void
-language plpgsql @by_index@ as $$
+language plpgsql @settings@ as $$
 declare
   change record;
   was_present boolean;
@@ -42,21 +42,25 @@ begin
 end $$;
 
 -- Removes seats whose grace has run out, and those of relays that have not been heard from for as long.
+-- A time too far in the future was written while the clock was ahead, and counts as past.
 create or replace function @schema@.expire_presence(grace interval, batch integer) returns integer
-language plpgsql @by_index@ as $$
+language plpgsql @settings@ as $$
 declare
-  silent bigint[] := array(select id from @schema@.relays where seen_at < now() - grace);
+  far_ahead timestamptz := now() + 2 * grace;
+  silent bigint[] := array(select id from @schema@.relays where seen_at not between now() - grace and far_ahead);
   expired @schema@.presence[];
 begin
-  if cardinality(silent) = 0 and not exists (select from @schema@.presence where leaves_at < now()) then
+  if cardinality(silent) = 0 and not exists (select from @schema@.presence where leaves_at < now())
+    and not exists (select from @schema@.presence where leaves_at > far_ahead) then
     return 0;
   end if;
   perform @schema@.lock_log();
   -- Locked, so that a relay that returns now finds itself either untouched or gone.
-  silent := array(select id from @schema@.relays where seen_at < now() - grace for update skip locked);
+  silent := array(select id from @schema@.relays where seen_at not between now() - grace and far_ahead for update skip locked);
   with deleted as (
     delete from @schema@.presence p where ctid = any (array(
       (select ctid from @schema@.presence where leaves_at < now() limit batch) union all
+      (select ctid from @schema@.presence where leaves_at > far_ahead limit batch) union all
       (select ctid from @schema@.presence where relay = any (silent) and leaves_at is null limit batch)))
     returning p)
   select array_agg(p) into expired from deleted;
@@ -71,18 +75,20 @@ end $$;
 
 -- Says that a relay is alive. False means that it had been given up, and its seats may be gone.
 create or replace function @schema@.heartbeat(relay_id bigint, grace interval, about json) returns boolean
-language plpgsql as $$
+language plpgsql @settings@ as $$
 declare
   last_seen timestamptz;
 begin
   select seen_at into last_seen from @schema@.relays where id = relay_id for update;
   insert into @schema@.relays values (relay_id, clock_timestamp(), about)
   on conflict (id) do update set seen_at = excluded.seen_at, description = excluded.description;
+  perform @schema@.record_retention(coalesce(about ->> 'cluster', 'relay ' || relay_id),
+    make_interval(secs => (about ->> 'retentionSeconds')::float8), greatest(now(), (about ->> 'at')::timestamptz));
   return coalesce(last_seen >= clock_timestamp() - grace, false);
 end $$;
 
 create or replace function @schema@.room_members(wanted bytea, most integer) returns json
-language plpgsql stable @by_index@ as $$
+language plpgsql stable @settings@ as $$
 begin
   return (
     select json_build_object('type', 'info', 'total', count(*),

@@ -1,6 +1,6 @@
 -- What /status says about the state that all relays share.
 create or replace function @schema@.observe(retention interval, alive_within interval) returns json
-language plpgsql @by_index@ as $$
+language plpgsql @settings@ as $$
 declare
   point @schema@.checkpoints := (select c from @schema@.checkpoints c order by serial desc limit 1);
   open_publishers json;
@@ -16,8 +16,10 @@ begin
     left join pg_prepared_xacts x on x.transaction = p.xid::xid;
   end if;
   return json_build_object(
-    'head', (select max(position) from @schema@.log),
-    'openGaps', (select count(*) from unnest(point.gaps)) + (select count(*) from (select from @schema@.parked limit 100000) p),
+    'head', (select position from @schema@.log order by position desc limit 1),
+    'openGaps', (select count(*) from unnest(point.gaps)) + (
+      select coalesce(sum(gap_count), 0) from (
+        select gap_count from @schema@.parked where ids && (select range_merge(range_agg(span)) from unnest(point.holders)) limit 100000) p),
     'lowestGap', least(lower(point.gaps), (select min(lower(span)) from unnest(point.holders))),
     'openPublishers', open_publishers,
     'consumers', (
