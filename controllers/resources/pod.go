@@ -28,7 +28,7 @@ func buildPod(cluster *v1alpha1.RealtimeCluster, component, command string, secr
 	sources := []corev1.VolumeProjection{{ConfigMap: &corev1.ConfigMapProjection{
 		LocalObjectReference: corev1.LocalObjectReference{Name: cluster.Name},
 	}}}
-	var env []corev1.EnvVar
+	env := []corev1.EnvVar{{Name: config.ClusterVar, Value: cluster.Namespace + "/" + cluster.Name}}
 	for _, secret := range secrets {
 		sources = append(sources, corev1.VolumeProjection{Secret: &corev1.SecretProjection{
 			LocalObjectReference: corev1.LocalObjectReference{Name: secret.Name},

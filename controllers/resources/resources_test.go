@@ -90,6 +90,12 @@ var _ = Describe("Build", func() {
 		Entry(nil, `{window: 20s, delay: 0s}`, 0, 30),
 	)
 
+	It("names the cluster to its relays, so that a new retention replaces the old one", func() {
+		named := cluster("{}")
+		Expect(build("{}").Deployment.Spec.Template.Spec.Containers[0].Env).To(ContainElement(
+			corev1.EnvVar{Name: "TIDEWIRE_CLUSTER", Value: named.Namespace + "/" + named.Name}))
+	})
+
 	It("gives the relay and the migration the user's environment, mounts and security settings, over its own", func() {
 		const spec = `
 resources: {limits: {memory: 1Gi}}
