@@ -32,7 +32,7 @@ Each setting of the config file also has a variable, such as TIDEWIRE_RAILS_RPC_
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.PersistentFlags().String("config", "", "YAML `file` with a RealtimeCluster's spec, less its Kubernetes-only fields")
-	root.AddCommand(serveCommand(), migrateCommand(), doctorCommand(), publishCommand(), tailCommand(), signCommand())
+	root.AddCommand(serveCommand(), migrateCommand(), doctorCommand(), publishCommand(), tailCommand(), signCommand(), initCommand())
 
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "tidewire:", err)

@@ -37,6 +37,7 @@ var ErrUnanswered = errors.New("the app did not answer")
 type Client struct {
 	settings func() *config.Settings
 	warnings rate.Sometimes
+	cables   cables
 
 	// These are made again when the settings that they follow change.
 	mu    sync.Mutex
@@ -47,7 +48,10 @@ type Client struct {
 
 // New follows the settings in force.
 func New(settings func() *config.Settings) *Client {
-	return &Client{settings: settings, warnings: rate.Sometimes{Interval: 5 * time.Second}}
+	return &Client{
+		settings: settings, warnings: rate.Sometimes{Interval: 5 * time.Second},
+		cables: cables{turns: rate.NewLimiter(leastRedialRate, 1), warning: rate.Sometimes{Interval: time.Hour}},
+	}
 }
 
 // Call is one POST of JSON.
@@ -67,25 +71,34 @@ type Call struct {
 // Post makes a call. ctx bounds only the wait for a free slot: the app may act on a call that has
 // been sent, so its answer is always awaited.
 func (c *Client) Post(ctx context.Context, call Call) error {
+	return c.inSlot(ctx, call.Kind, func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(call.Timeout, defaultTimeout))
+		defer cancel()
+		return c.send(ctx, call)
+	})
+}
+
+// inSlot runs a call once fewer than limits.appCalls are under way, and records its outcome.
+func (c *Client) inSlot(ctx context.Context, kind *metrics.AppCall, call func() error) error {
 	slots := c.currentSlots()
 	select {
 	case slots <- struct{}{}:
 		defer func() { <-slots }()
 	case <-ctx.Done():
-		call.Kind.Abandoned.Inc()
+		kind.Abandoned.Inc()
 		return ctx.Err()
 	}
 
-	started, outcome := time.Now(), call.Kind.Answered
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(call.Timeout, defaultTimeout))
-	defer cancel()
-	err := c.send(ctx, call)
-	if err != nil {
-		outcome = call.Kind.Failed
-		c.warnings.Do(func() { slog.Warn("a call to the app failed", "call", call.Kind.Name, "error", err) })
+	started, outcome := time.Now(), kind.Answered
+	err := call()
+	if errors.Is(err, context.Canceled) {
+		outcome = kind.Abandoned
+	} else if err != nil {
+		outcome = kind.Failed
+		c.warnings.Do(func() { slog.Warn("a call to the app failed", "call", kind.Name, "error", err) })
 	}
 	outcome.Inc()
-	call.Kind.Time.Observe(time.Since(started).Seconds())
+	kind.Time.Observe(time.Since(started).Seconds())
 	return err
 }
 

@@ -147,7 +147,7 @@ func (s *RPCSession) Disconnect(ctx context.Context, channels map[string]State) 
 func (s *RPCSession) call(ctx context.Context, method *metrics.AppCall, request any) (*Answer, error) {
 	settings := s.settings()
 	// A session outlives a change of address, and the removal of one.
-	if settings.CallsRails() {
+	if settings.UsesRPC() {
 		s.url = settings.Rails.RPCURL
 	}
 	address, err := url.JoinPath(s.url, method.Name)

@@ -18,7 +18,7 @@ type env struct {
 
 // withheld are the headers that concern only the relay. It has checked the Origin itself.
 var withheld = []string{
-	"origin", "x-jid", "connection", "upgrade", "accept-encoding", "cache-control", "pragma",
+	"origin", "x-jid", "tidewire-relay", "connection", "upgrade", "accept-encoding", "cache-control", "pragma",
 	"sec-websocket-key", "sec-websocket-version", "sec-websocket-extensions",
 }
 

@@ -37,7 +37,8 @@ func (p *Policy) DecideCable(wanted Identifier) (Grant, *Refusal) {
 		}
 		return p.byPattern(wanted.Plain)
 	}
-	if !p.rpcChannels[wanted.Channel] {
+	// The app's own Action Cable can run any channel.
+	if !p.UsesCable() && !p.rpcChannels[wanted.Channel] {
 		return Grant{}, &Refusal{Cause: causeUnlistedChannel, Name: wanted.Channel}
 	}
 	return Grant{}, nil

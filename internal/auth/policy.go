@@ -32,7 +32,7 @@ func NewPolicy(settings *config.Settings) *Policy {
 		origins:  anyOf(settings.Auth.AllowedOrigins, originPattern),
 		presence: anyOf(settings.Auth.PresenceChannels, channelPattern),
 	}
-	if settings.CallsRails() {
+	if settings.UsesRPC() {
 		p.rpcChannels = map[string]bool{}
 		for _, channel := range settings.Rails.RPCChannels {
 			p.rpcChannels[channel] = true

@@ -13,11 +13,11 @@ import (
 
 const (
 	causeWrongSignature  = "the name's signature was not made with a key in " + config.StreamKeyVar
-	causeAppDecides      = "the Rails app decides who gets a signed stream: subscribe through Turbo::StreamsChannel and rails.rpcURL, or set rails.trustSignatures"
-	causeNeedsLogin      = "rails.rpcURL or auth.requireJWT asks for a login, which Transmit does not bring, so it takes no signed name"
+	causeAppDecides      = "the Rails app decides who gets a signed stream: subscribe through Turbo::StreamsChannel and rails.cableURL or rails.rpcURL, or set rails.trustSignatures"
+	causeNeedsLogin      = "rails.cableURL, rails.rpcURL or auth.requireJWT asks for a login, which Transmit does not bring, so it takes no signed name"
 	causeNotPublic       = "the name is not signed, and matches nothing in auth.publicChannels"
 	causeInternal        = "no client may read an internal channel"
-	causeUnlistedChannel = "a custom channel runs only through rails.rpcURL, and only if rails.rpcChannels lists it"
+	causeUnlistedChannel = "a custom channel runs only through rails.cableURL, or through rails.rpcURL if rails.rpcChannels lists it"
 	causeForeignOrigin   = "this Origin is not in auth.allowedOrigins"
 	causeNoToken         = "auth.requireJWT is set, and the connection brought no token that " + config.JWTKeyVar + " can check"
 	causeBadToken        = "the token is malformed, or was not signed with a key in " + config.JWTKeyVar

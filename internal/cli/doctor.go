@@ -55,7 +55,10 @@ func (e *examination) runChecks(ctx context.Context, configPath string) {
 	if found, err := e.checkConfig(configPath); !e.record("config", found, err) {
 		return
 	}
-	if e.settings.CallsRails() {
+	if e.settings.UsesCable() {
+		passes("cable", e.checkCable)
+	}
+	if e.settings.UsesRPC() {
 		passes("rpc", e.checkRPC)
 	}
 	if e.settings.Auth.Webhook != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 
 	"github.com/tidewire/tidewire/internal/app"
 	"github.com/tidewire/tidewire/internal/config"
@@ -35,6 +36,32 @@ func (e *examination) checkRPC(ctx context.Context) (string, error) {
 	}
 	_ = session.Disconnect(ctx, nil) // This is a courtesy: the connect has shown that calls work.
 	return "the app takes the key, and admits a visitor with no cookies", nil
+}
+
+// checkCable opens a socket as a visitor who has no cookies. The initializer speaks before the app decides.
+func (e *examination) checkCable(ctx context.Context) (string, error) {
+	address, err := url.Parse(e.settings.Rails.CableURL)
+	if err != nil {
+		return "", err
+	}
+	visit := &http.Request{
+		Host: address.Hostname(), URL: &url.URL{Path: "/cable"}, RequestURI: "/cable", RemoteAddr: "127.0.0.1:0",
+		Header: http.Header{"Origin": {"https://" + address.Hostname()}, "X-Forwarded-Proto": {"https"}},
+	}
+	socket, err := app.New(e.currentSettings).NewCableRequest(address.String(), visit, nil).Connect(ctx)
+	switch {
+	case errors.Is(err, app.ErrRaised):
+		return "", warnf("the app has the initializer, but its connection class fails for a visitor with no cookies")
+	case errors.Is(err, app.HandshakeError(http.StatusForbidden)):
+		return "", warnf("the app's config.hosts refuse the host %s, so doctor cannot look further; relays send the browser's host", visit.Host)
+	case err != nil:
+		return "", status.Problemf(status.AppUnusable, "a socket to rails.cableURL fails: %v", err)
+	}
+	defer socket.Close()
+	if !socket.Initializer {
+		return "", warning(status.WithoutInitializer)
+	}
+	return "the app's Action Cable answers, and has the initializer", nil
 }
 
 // checkWebhook asks about a channel that the app has no rule for, so the right answer is a denial.

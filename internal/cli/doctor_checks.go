@@ -28,7 +28,7 @@ func (e *examination) checkConfig(path string) (found string, err error) {
 	}
 	s := e.settings
 	if len(s.StreamKeys) == 0 && len(s.Auth.PublicChannels) == 0 && s.Auth.Webhook == nil && !s.CallsRails() {
-		return "", warnf("no client could subscribe: set %s, auth.publicChannels, auth.webhook.url or rails.rpcURL", config.StreamKeyVar)
+		return "", warnf("no client could subscribe: set %s, auth.publicChannels, auth.webhook.url, rails.cableURL or rails.rpcURL", config.StreamKeyVar)
 	}
 	if s.Auth.RequireJWT && len(s.JWTKeys) == 0 {
 		return "", warnf("auth.requireJWT refuses every Action Cable client until %s is set", config.JWTKeyVar)

@@ -74,7 +74,9 @@ type Webhook struct {
 
 // Rails connects the relay to a Rails app.
 type Rails struct {
-	RPCURL string `json:"rpcURL"`
+	// CableURL is the app's own Action Cable, and RPCURL the endpoint of the anycable-rails gem. At most one is set.
+	CableURL string `json:"cableURL"`
+	RPCURL   string `json:"rpcURL"`
 	// RPCChannels are the custom channel classes that may run through RPCURL.
 	RPCChannels []string `json:"rpcChannels"`
 	// TrustSignatures lets a signed name open its stream without asking the app.
@@ -83,7 +85,13 @@ type Rails struct {
 }
 
 // CallsRails reports whether a Rails app runs its own connection and channel classes for the relay.
-func (c *Config) CallsRails() bool { return c.Rails != nil && c.Rails.RPCURL != "" }
+func (c *Config) CallsRails() bool { return c.UsesCable() || c.UsesRPC() }
+
+// UsesCable reports whether it does so in its own Action Cable.
+func (c *Config) UsesCable() bool { return c.Rails != nil && c.Rails.CableURL != "" }
+
+// UsesRPC reports whether it does so through the gem.
+func (c *Config) UsesRPC() bool { return c.Rails != nil && c.Rails.RPCURL != "" }
 
 // TrustsSignatures reports whether a signed name is enough to open its stream. A Rails app may ask for more.
 func (c *Config) TrustsSignatures() bool { return c.Rails == nil || c.Rails.TrustSignatures }
@@ -94,7 +102,7 @@ func (c *Config) CheckStreamKey() error {
 		return nil
 	}
 	return status.Problemf(status.InvalidConfig, "config: with a stream key and no way to ask the Rails app, a signed name "+
-		"would go on working after a logout: set rails.rpcURL to let the app decide, or set rails.trustSignatures: true")
+		"would go on working after a logout: set rails.rpcURL or rails.cableURL to let the app decide, or set rails.trustSignatures: true")
 }
 
 // Limits bound what clients and publishers can make a relay hold or do.

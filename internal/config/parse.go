@@ -156,7 +156,10 @@ func (c *Config) validate() error {
 	if c.Auth.Webhook != nil {
 		faults = append(faults, httpURL("auth.webhook.url", c.Auth.Webhook.URL))
 	}
-	if c.CallsRails() {
+	if c.UsesCable() {
+		faults = append(faults, c.Rails.checkCableURL())
+	}
+	if c.UsesRPC() {
 		faults = append(faults, httpURL("rails.rpcURL", c.Rails.RPCURL))
 	}
 	if c.Rails != nil {
@@ -177,6 +180,17 @@ func matches(field, value string, pattern *regexp.Regexp, wanted string) error {
 func within[T cmp.Ordered](field string, value, lowest, highest T) error {
 	if value < lowest || value > highest {
 		return fmt.Errorf("%s must be between %v and %v, not %v", field, lowest, highest, value)
+	}
+	return nil
+}
+
+func (r *Rails) checkCableURL() error {
+	if r.RPCURL != "" || len(r.RPCChannels) > 0 {
+		return errors.New("rails.cableURL runs every channel in the app's own Action Cable, so it excludes rails.rpcURL and rails.rpcChannels")
+	}
+	parsed, err := url.Parse(r.CableURL)
+	if err != nil || parsed.Host == "" || parsed.Scheme != "ws" && parsed.Scheme != "wss" || strings.ContainsAny(r.CableURL, "@?#") {
+		return errors.New("rails.cableURL must be a ws:// or wss:// URL with no login or query, such as ws://web/cable")
 	}
 	return nil
 }

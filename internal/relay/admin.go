@@ -16,7 +16,7 @@ import (
 
 func (r *Relay) report() status.Report {
 	report := r.hub.Report()
-	report.Version, report.Replica = status.Version, r.replica
+	report.Version, report.Replica, report.Rails = status.Version, r.replica, r.app.Report()
 	report.Config, report.Log = *r.settings.report.Load(), *r.observed.Load()
 	// Under --migrate, why the migration fails says more than the advice to run one.
 	if failure := r.migrationFailure.Load(); failure != nil && report.Problem != nil && report.Problem.Reason.AboutSchema() {

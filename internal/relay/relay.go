@@ -50,6 +50,7 @@ type Relay struct {
 	settings *liveSettings
 	store    *postgres.Store
 	hub      *hub.Hub
+	app      *app.Client
 	rooms    *hub.Rooms
 	console  *console.Console
 	observed atomic.Pointer[status.Log]
@@ -97,15 +98,15 @@ func Serve(drain, stop context.Context, options Options) error {
 	r.console = console.New(console.Source{Settings: settings.get, Report: r.report, Describe: r.describe, Busiest: r.hub.Busiest})
 
 	forHTTP, forInput := shareOfMemory(8), shareOfMemory(12)
-	calls := app.New(settings.get)
+	r.app = app.New(settings.get)
 	sockets := &cable.Server{
-		Hub: r.hub, Policy: settings.policy.Load, App: calls, Rooms: r.rooms,
+		Hub: r.hub, Policy: settings.policy.Load, App: r.app, Rooms: r.rooms,
 		Whispers: eventlog.NewBus(r.store, whispersPerSecond), Replica: r.replica,
 		Input: socket.NewQuota(func() int { return max(forInput, 16*settings.get().Limits.CommandBytes) }),
 	}
 	routes := publicRoutes{sockets: sockets, mounted: http.NewServeMux(), fixed: http.NewServeMux()}
 	routes.mounted.Handle("GET /cable", sockets)
-	routes.mounted.Handle("/__transmit/{action}", transmit.New(alive, r.hub, r.store, settings.policy.Load, calls, r.replica))
+	routes.mounted.Handle("/__transmit/{action}", transmit.New(alive, r.hub, r.store, settings.policy.Load, r.app, r.replica))
 	browser.Mount(routes.mounted)
 	routes.fixed.Handle("/_broadcast", broadcast.New(r.store, settings.policy.Load))
 	routes.fixed.HandleFunc("GET /{$}", r.serveHealth)

@@ -30,9 +30,26 @@ type Report struct {
 	// Undeliverable counts rows by cause since the relay started.
 	Undeliverable map[string]Undeliverable `json:"undeliverable,omitempty"`
 
+	// Rails is absent without rails.cableURL.
+	Rails *Rails `json:"rails,omitempty"`
+
 	Config Config `json:"config"`
 	Log    Log    `json:"log"`
 }
+
+// Rails describes the relay's sockets to the app's own Action Cable.
+type Rails struct {
+	// Redialing counts the sockets that the app has lost, and that are not open again yet.
+	Redialing int `json:"redialing"`
+	// Error is why the last dial failed, and empty if it worked.
+	Error string `json:"error,omitempty"`
+	// InitializerMissing is as of the last dial that worked.
+	InitializerMissing bool `json:"initializerMissing"`
+}
+
+// WithoutInitializer says what InitializerMissing means.
+const WithoutInitializer = "the Rails app has no config/initializers/tidewire.rb, so every stream stays in Rails: Ruby does the fan-out, " +
+	"and messages can be lost in a deploy or a late commit; run tidewire init rails in the app"
 
 // Undeliverable describes the rows that failed for one cause.
 type Undeliverable struct {

@@ -28,12 +28,13 @@ type command struct {
 	Resume     json.RawMessage `json:"resume"`
 
 	received time.Time
+	size     int
 	// identity is set for a subscribe.
 	identity identity
 }
 
 func readCommand(message []byte, received time.Time) (cmd *command, ok bool) {
-	cmd = &command{received: received}
+	cmd = &command{received: received, size: len(message)}
 	return cmd, json.Unmarshal(message, cmd) == nil
 }
 
@@ -58,6 +59,8 @@ func (c *session) parse(message []byte, received time.Time) (run func(), repeat 
 		c.answerPing(pong)
 	case cmd.Command != "subscribe" || was == ended || was == failed:
 		return func() { c.run(s, cmd) }, false
+	case was == forwarded:
+		return s.repeatOverLink, true
 	case was == open:
 		s.confirmAgain()
 	default:
@@ -91,14 +94,16 @@ func (c *session) run(s *subscription, cmd *command) {
 		c.paceReplies(s)
 	}
 	switch {
+	// An action waits here while the app is away, so that a resuming client is not told that it has run.
+	case cmd.Command == "message" && c.link != nil && !c.awaitLink():
 	case !c.runsCommands() || cmd.Command == "message" && !c.resumer.takeAction() || s == nil:
 	case cmd.Command == "subscribe" && c.conn.ClosedFor() == nil:
 		s.subscribe(cmd)
 	case cmd.Command == "unsubscribe":
 		s.unsubscribe()
-	case !s.is(open):
-	case cmd.Command == "message":
+	case cmd.Command == "message" && (s.is(open) || s.is(forwarded)):
 		s.perform(cmd)
+	case !s.is(open):
 	case cmd.Command == "whisper":
 		s.whisper(cmd.Data)
 	case !c.extended:

@@ -99,7 +99,9 @@ var (
 	tokenExpired = hub.NewReason("token_expired")
 	remote       = hub.NewReason("remote")
 	remoteFinal  = hub.NewReason("remote_final")
-	// byApp follows a disconnect frame of the app's own.
+	// loginOutdated follows a refusal of the cookies that a socket was opened with. The browser may have newer ones.
+	loginOutdated = hub.NewReason("unauthorized")
+	// byApp follows a disconnect frame of the app's own, or its hanging up.
 	byApp = hub.NewReason("app")
 	// brokeProtocol and overLimit are the peer's doing, and the close code says how.
 	brokeProtocol = hub.NewReason("protocol_error")

@@ -21,10 +21,14 @@ func (c *session) logIn(policy *auth.Policy, sid, token string, opened eventlog.
 			c.conn.Close(unauthorized)
 		}
 		return
-	case login == auth.ByToken && c.app != nil:
-		c.app.Identifiers = identifiers
+	case c.link != nil:
+		if !c.logInOverLink(opened) {
+			return
+		}
+	case login == auth.ByToken && c.rpc != nil:
+		c.rpc.Identifiers = identifiers
 	case login == auth.ByApp:
-		answer, err := c.app.Connect(c.conn.Context())
+		answer, err := c.rpc.Connect(c.conn.Context())
 		if err != nil {
 			c.conn.Close(hub.Unavailable)
 			return
@@ -39,11 +43,7 @@ func (c *session) logIn(policy *auth.Policy, sid, token string, opened eventlog.
 
 	// From the moment of opening, so that a logout during the app's check is not missed.
 	if stream := auth.InternalStream(identifiers); stream != "" {
-		c.server.Hub.Do(func(t *hub.Turn) {
-			t.Subscribe(c.conn, hub.Request{
-				Channel: policy.StreamChannel(stream), Form: unsent{}, Receiver: remoteControl{c.conn}, After: opened, Silent: true,
-			})
-		})
+		c.server.Hub.Do(func(t *hub.Turn) { c.obeyRemote(t, policy.StreamChannel(stream), opened, true) })
 	}
 	c.transmit(early)
 	c.conn.Send(c.welcomeFrame(sid))
@@ -63,8 +63,16 @@ func (c *session) transmit(frames []string) {
 	}
 }
 
-// remoteControl obeys what Rails broadcasts to a connection's internal stream.
-type remoteControl struct{ conn *hub.Conn }
+// obeyRemote has the connection closed when Rails broadcasts a disconnect to its internal stream.
+func (c *session) obeyRemote(t *hub.Turn, channel string, after eventlog.Cursor, withFrame bool) *hub.Subscription {
+	return t.Subscribe(c.conn, hub.Request{Channel: channel, Form: unsent{}, Receiver: remoteControl{c.conn, withFrame}, After: after, Silent: true})
+}
+
+type remoteControl struct {
+	conn *hub.Conn
+	// withFrame is false for an app whose Rails is older than 7.1, and hangs up with no disconnect frame.
+	withFrame bool
+}
 
 func (r remoteControl) Deliver(_ *hub.Turn, message *eventlog.Message, _ *socket.Frame) {
 	order := struct {
@@ -74,9 +82,12 @@ func (r remoteControl) Deliver(_ *hub.Turn, message *eventlog.Message, _ *socket
 	if json.Unmarshal(message.Payload, &order) != nil || order.Type != "disconnect" {
 		return
 	}
-	if order.Reconnect {
+	switch {
+	case !r.withFrame:
+		r.conn.Close(byApp)
+	case order.Reconnect:
 		r.conn.Close(remote)
-	} else {
+	default:
 		r.conn.Close(remoteFinal)
 	}
 }

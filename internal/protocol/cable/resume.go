@@ -152,10 +152,10 @@ func (s *cursorStream) sendCursor(t *hub.Turn, at eventlog.Cursor) {
 func (r *resumer) open(t *hub.Turn, s *subscription, names []string, after eventlog.Cursor) {
 	c, policy := s.session, s.session.server.Policy()
 	for _, name := range names {
-		if slices.ContainsFunc(s.streams, func(each *stream) bool { return each.name == name }) {
+		if s.hasStream(name) {
 			continue
 		}
-		channel := policy.StreamChannel(name)
+		channel := s.channelOf(name)
 		hash := eventlog.ChannelHash(channel)
 		wire := cursorForm{form{identity: s.identity, channelHash: hash, sealer: c.server.Hub.Sealer()}, strconv.FormatUint(uint64(hash), 36)}
 		opened := &cursorStream{&stream{name: name, session: c}, wire}

@@ -49,6 +49,8 @@ type offer struct {
 	protocol string
 	stock    bool
 	token    string
+	// others are the app's own.
+	others []string
 }
 
 func readOffer(request *http.Request) (found offer) {
@@ -61,6 +63,8 @@ func readOffer(request *http.Request) (found offer) {
 				found.stock = true
 			case strings.HasPrefix(name, tokenProtocol):
 				found.token = name[len(tokenProtocol):]
+			case name != plainProtocol && name != "":
+				found.others = append(found.others, name)
 			}
 		}
 	}
@@ -70,6 +74,10 @@ func readOffer(request *http.Request) (found offer) {
 // ServeHTTP waits for nothing: what takes time is left to the session.
 func (s *Server) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	policy := s.Policy()
+	if app.IsFromRelay(request) {
+		http.Error(response, "rails.cableURL leads back to a relay", http.StatusLoopDetected)
+		return
+	}
 	if !policy.AdmitsOrigin(response, request) {
 		return
 	}
@@ -108,8 +116,10 @@ func (s *Server) open(peer socket.Conn, input socket.Input, accepted *socket.Fra
 		c.resumer = &resumer{}
 		peer = clientHangsUp{peer, c.resumer}
 	}
-	if policy.CallsRails() {
-		c.app = app.NewRPCSession(s.App, func() *config.Settings { return s.Policy().Settings }, policy.Rails.RPCURL, sid, request)
+	if policy.UsesCable() {
+		c.link = &link{request: s.App.NewCableRequest(policy.Rails.CableURL, request, offered.others)}
+	} else if policy.UsesRPC() {
+		c.rpc = app.NewRPCSession(s.App, func() *config.Settings { return s.Policy().Settings }, policy.Rails.RPCURL, sid, request)
 	}
 	var opened eventlog.Cursor
 	s.Hub.Do(func(t *hub.Turn) {
@@ -118,7 +128,7 @@ func (s *Server) open(peer socket.Conn, input socket.Input, accepted *socket.Fra
 	})
 
 	token := cmp.Or(request.Header.Get("X-Jid"), offered.token, query.Get("jid"))
-	if c.app == nil {
+	if !policy.CallsRails() {
 		c.logIn(policy, sid, token, opened)
 	} else {
 		login := job{run: func() { growStack(); c.logIn(policy, sid, token, opened) }}

@@ -24,7 +24,9 @@ const (
 // session is one connection. The reader is the goroutine that reads it. The worker runs its jobs in order,
 // and exists only while there are any. The hub also calls it, in turns and for its last frames.
 //
-// Locks are taken in this order: the hub's, then the session's, then an outbox's.
+// With rails.cableURL one more goroutine reads the link to the app.
+//
+// Locks are taken in this order: working, the hub's, the session's mu, an outbox's.
 type session struct {
 	// These never change once the connection is open.
 	server *Server
@@ -33,6 +35,9 @@ type session struct {
 	// extended is the protocol; stock is the client, which repeats a subscribe until it is answered.
 	extended, stock bool
 	resumer         *resumer
+	// A Rails app is reached by rpc or over a link, or there is none.
+	rpc  *app.RPCSession
+	link *link
 
 	// clock is used only in turns.
 	clock sinceClock
@@ -49,14 +54,15 @@ type session struct {
 	commands rate.Limiter
 	reading  int
 
-	// These belong to the worker.
-	app        *app.RPCSession
+	// These belong to the worker. It holds working while it runs a job, but for waits, so that the link's
+	// goroutine can take its place for a frame from the app.
+	working    sync.Mutex
 	login      auth.Login
 	knownToApp bool
 	endedAt    time.Time
 	// replied counts the bytes of replies since the worker last saw the outbox empty.
 	replied int
-	// held are the subscriptions that are open or abandoned.
+	// held are the subscriptions that are forwarded, open or abandoned.
 	held []*subscription
 	// whispers and presence are made when first needed.
 	whispers, presence *rate.Limiter
@@ -121,7 +127,7 @@ func (c *session) isBehind(t *hub.Turn) bool {
 		return false
 	}
 	for _, s := range c.requested {
-		if s.state < open {
+		if s.state < open && (s.state != forwarded || s.awaited) {
 			return true
 		}
 	}
@@ -160,7 +166,9 @@ func (c *session) queue(next job) (first bool) {
 
 func (c *session) work(current job) {
 	for {
+		c.working.Lock()
 		current.run()
+		c.working.Unlock()
 		c.server.Input.Charge(&c.account, -current.bytes)
 		c.mu.Lock()
 		c.jobs[0], c.jobs = job{}, c.jobs[1:]
@@ -185,5 +193,8 @@ func (c *session) end() {
 			c.server.Rooms.Linger(s.seat)
 		}
 	}
-	c.disconnectInApp()
+	if c.link != nil && c.link.socket != nil {
+		c.link.socket.Close()
+	}
+	c.disconnectByRPC()
 }

@@ -19,11 +19,15 @@ import (
 //	queued, retrying, confirmedEarly  it is allowed                              opening, then open
 //	queued, retrying, confirmedEarly  it is refused, or can never be answered    ended
 //	queued, retrying, confirmedEarly  the app may have run it, but did not say   abandoned
-//	open, failed                      the client unsubscribes                    ended
+//	queued, confirmedEarly            it is sent over a link                     forwarded
+//	forwarded                         the app confirms it                        opening, then open
+//	forwarded, open                   the app rejects it, as after a restart     ended
+//	open, failed, forwarded           the client unsubscribes                    ended
 //	open                              the unsubscribe does not reach the app     abandoned
 //	abandoned                         a later unsubscribe reaches the app        ended
 //
-// In any other state before opening, the deadline closes the connection, so that the client asks again.
+// The deadline leaves a forwarded subscribe waiting, as Rails would. In any other state before opening it
+// closes the connection, so that the client asks again.
 type state uint8
 
 const (
@@ -31,6 +35,7 @@ const (
 	confirmedEarly
 	failed
 	retrying
+	forwarded
 	opening
 	open
 	abandoned
@@ -92,24 +97,29 @@ func (s *subscription) become(next state) (was state) {
 	if next == ended && c.requested[s.identifier] == s {
 		delete(c.requested, s.identifier)
 	}
-	if c.held = slices.DeleteFunc(c.held, func(other *subscription) bool { return other == s }); next == open || next == abandoned {
+	if c.held = slices.DeleteFunc(c.held, func(other *subscription) bool { return other == s }); next == forwarded || next == open || next == abandoned {
 		c.held = append(c.held, s)
 	}
 	return was
 }
 
 // deadlinePassed makes the client reconnect and ask again. But if the app is only working through the
-// connection's earlier commands, the client would get no further next time. Such a subscribe is confirmed
-// now, and its streams start from here if the app then agrees.
+// connection's earlier commands, or is being deployed, the client would get no further next time.
+// Such a subscribe is confirmed now, and its streams start from here if the app then agrees.
 func (s *subscription) deadlinePassed() {
 	c := s.session
 	c.server.Hub.Do(func(t *hub.Turn) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
+		appWillAnswer := c.link != nil && c.welcomed.Load() || time.Since(c.appAnsweredAt) < answerWithin
 		switch {
-		case s.state == queued && time.Since(c.appAnsweredAt) < answerWithin && c.server.Hub.Problem() == nil:
+		case s.state == forwarded && c.link.answers.Load():
+			s.awaited = false
+		case (s.state == forwarded || s.state == queued && appWillAnswer) && c.server.Hub.Problem() == nil:
 			t.Send(c.conn, s.identity.confirmation())
-			s.state, s.confirmedAt, s.awaited = confirmedEarly, t.Cursor(), c.conn.ClosedFor() != nil
+			if s.confirmedAt, s.awaited = t.Cursor(), c.conn.ClosedFor() != nil; s.state == queued {
+				s.state = confirmedEarly
+			}
 		case s.state < opening:
 			c.conn.Close(hub.Unavailable)
 		}

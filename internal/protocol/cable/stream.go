@@ -3,7 +3,6 @@ package cable
 import (
 	"cmp"
 	"encoding/json"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -82,11 +81,11 @@ func (s *subscription) openStreams(t *hub.Turn, names []string, after eventlog.C
 		defer answer.done(t, c.conn)
 	}
 	for _, name := range names {
-		if slices.ContainsFunc(s.streams, func(each *stream) bool { return each.name == name }) {
+		if s.hasStream(name) {
 			continue
 		}
 		opened, wire := &stream{name: name, session: c, reply: answer}, form{identity: s.identity}
-		channel := policy.StreamChannel(name)
+		channel := s.channelOf(name)
 		if c.extended {
 			wire.quotedStream, wire.channelHash, wire.sealer = quote(name), eventlog.ChannelHash(channel), c.server.Hub.Sealer()
 		}

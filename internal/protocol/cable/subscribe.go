@@ -36,6 +36,9 @@ type subscription struct {
 	usesSince bool
 	ofApp     bool
 	appState  app.State
+	// pending and stopped are for an app that is reached over a link.
+	pending *pendingSubscribe
+	stopped map[string]streamStop
 	// member is the presence id that the app gave, and so the only one that the client may join as.
 	member string
 	// allowed are the rooms that the settings open to a Turbo stream of the app's.
@@ -83,7 +86,7 @@ func (s *subscription) subscribe(cmd *command) {
 
 	grant, refusal := policy.DecideCable(wanted)
 	s.ofApp = grant.Stream == ""
-	if !policy.Accepts(c.login) || policy.CallsRails() && c.app == nil {
+	if !policy.Accepts(c.login) || policy.UsesRPC() && c.rpc == nil || policy.UsesCable() && c.link == nil {
 		// The settings have changed since this connection logged in, so it must do that again.
 		c.conn.Close(hub.Unavailable)
 		return
@@ -93,17 +96,25 @@ func (s *subscription) subscribe(cmd *command) {
 		s.reject(metrics.RefusedUnauthorized)
 		return
 	}
-	if c.server.Hub.Sync(c.conn.Context(), cmd.received) != nil {
+	if c.catchUp(c.conn.Context(), cmd.received) != nil {
 		return
 	}
 	if c.resumer != nil {
 		s.resume = readResume(cmd)
 	}
-	if s.ofApp {
-		s.subscribeInApp(cmd, wanted)
-		return
+	switch {
+	case !s.ofApp:
+		s.subscribeHere(cmd, grant.Stream)
+	case c.link != nil:
+		s.subscribeOverLink(cmd, wanted)
+	default:
+		s.subscribeByRPC(cmd, wanted)
 	}
+}
 
+// subscribeHere opens a stream that the relay has granted by itself.
+func (s *subscription) subscribeHere(cmd *command, name string) {
+	c := s.session
 	c.server.Hub.Do(func(t *hub.Turn) {
 		after := t.Cursor()
 		if s.become(opening) == confirmedEarly {
@@ -112,8 +123,8 @@ func (s *subscription) subscribe(cmd *command) {
 			t.Send(c.conn, s.identity.confirmation())
 		}
 		s.become(open)
-		s.openStreams(t, []string{grant.Stream}, after, c.readHistory(cmd.History))
-		s.enterRooms(t, policy.RoomsOf(grant.Stream))
+		s.openStreams(t, []string{name}, after, c.readHistory(cmd.History))
+		s.enterRooms(t, c.server.Policy().RoomsOf(name))
 	})
 	s.joinAs(cmd.Presence)
 }
@@ -124,9 +135,10 @@ func asText(value json.RawMessage) (text string) {
 	return text
 }
 
+// countOpen includes the subscribes that are forwarded, since the app may hold those too.
 func (c *session) countOpen() (count int) {
 	for _, s := range c.held {
-		if s.is(open) {
+		if !s.is(abandoned) {
 			count++
 		}
 	}
@@ -150,17 +162,37 @@ func (s *subscription) confirmAgain() {
 }
 
 func (s *subscription) unsubscribe() {
-	if s.is(abandoned) || s.become(ended) != open {
+	c := s.session
+	// While the app is away it has no subscription to end. Once it is back, this must follow the new subscribe.
+	if s.ofApp && c.link != nil && c.link.socket != nil && !c.awaitLink() || s.is(abandoned) {
 		return
 	}
+	switch was := s.release(); {
+	case !s.ofApp || was != open && was != forwarded:
+	case c.link == nil:
+		s.unsubscribeByRPC()
+	case c.link.socket != nil:
+		c.sendInOrder("unsubscribe", s.identifier)
+	}
+}
+
+// release ends the subscription in the relay, and returns the state that it was in.
+func (s *subscription) release() (was state) {
+	was = s.become(ended)
 	s.session.server.Hub.Do(func(t *hub.Turn) {
 		s.closeStreams(t, func(*stream) bool { return true })
 		s.enterRooms(t, auth.Rooms{})
 	})
 	s.leave()
+	return was
+}
+
+// channelOf returns the channel that one of the subscription's streams is stored under.
+func (s *subscription) channelOf(stream string) string {
 	if s.ofApp {
-		s.unsubscribeInApp()
+		return s.session.appChannel(stream)
 	}
+	return s.session.server.Policy().StreamChannel(stream)
 }
 
 func (s *subscription) closeStreams(t *hub.Turn, closing func(*stream) bool) {

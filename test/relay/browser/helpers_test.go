@@ -45,7 +45,12 @@ type site struct {
 // startSite sends all connections to the first of the relays, until a spec changes the service's targets.
 func startSite(relays int, config string) *site {
 	GinkgoHelper()
-	s := &site{RailsSite: StartRailsSite(relays, config), chromium: StartChromium()}
+	return serveSite(StartRailsSite(relays, config))
+}
+
+func serveSite(app *RailsSite) *site {
+	GinkgoHelper()
+	s := &site{RailsSite: app, chromium: StartChromium()}
 	s.service = StartProxy(s.Relays[0].Addr)
 	origin := Must(s.chromium.Serve(Soon(), browser.Site{
 		Relay: s.service.URL, Routes: map[string]http.Handler{"/pages/{page}": http.HandlerFunc(s.servePage)},

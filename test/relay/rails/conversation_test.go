@@ -3,50 +3,50 @@ package rails_test
 import (
 	"fmt"
 	"net/http"
-	"os/exec"
-	"regexp"
-	"syscall"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tidewire/tidewire/test/support/process"
+	"github.com/tidewire/tidewire/test/support/railsapp"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
 	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
-// converse plays one script, and returns every frame but pings.
-func converse(url string) (frames []string) {
+// step is a command, and how many frames answer it. Any answer to a silent step would show in the next one's place.
+type step struct {
+	text    string
+	answers int
+}
+
+func command(name, identifier, data string) string {
+	return fmt.Sprintf(`{"command":%q,"identifier":%q,"data":%q}`, name, identifier, data)
+}
+
+// converse is refused as a visitor, and then plays a script that ends its socket. It returns every frame but pings.
+func converse(url string, script []step) (frames []string) {
 	GinkgoHelper()
-	dial := func(user string) *wire.Cable {
-		options := AsUser(user)
-		if options.Header.Set("Origin", url); user == "" {
-			options.Header.Del("Cookie")
-		}
-		cable := DialCable(url, options)
+	for user, steps := range [][]step{nil, script} {
+		cable := DialCable(url, InBrowser(url, []string{"", "1"}[user]))
 		frames = append(frames, "subprotocol "+cable.Subprotocol, Next(cable.Frames).Raw)
-		return cable
-	}
-	toTheEnd := func(cable *wire.Cable) {
+		for _, step := range steps {
+			Expect(cable.SendText(step.text)).To(Succeed())
+			for range step.answers {
+				frames = append(frames, Next(cable.Frames).Raw)
+			}
+		}
 		for frame := range cable.Frames {
 			frames = append(frames, frame.Raw)
 		}
 		frames = append(frames, "closed")
 	}
-	toTheEnd(dial(""))
+	return frames
+}
 
-	cable := dial("1")
-	command := func(name, identifier, data string) string {
-		return fmt.Sprintf(`{"command":%q,"identifier":%q,"data":%q}`, name, identifier, data)
-	}
+func basicScript() []step {
 	lobby, study, spaced := Room("lobby"), Room("study"), `{ "room": "é", "channel": "RoomChannel" }`
-	// A step's answers are awaited. Any answer to a silent step would show in the next one's place.
-	for _, step := range []struct {
-		text    string
-		answers int
-	}{
+	return []step{
 		{command("subscribe", lobby, ""), 1},
 		{command("subscribe", lobby, ""), 0},
 		{command("subscribe", study, ""), 1},
@@ -82,6 +82,7 @@ func converse(url string) (frames []string) {
 		{command("message", lobby, `{"action":"tally"}`), 1},
 
 		{command("message", lobby, `{"action":"unfollow","stream":"room:lobby"}`), 0},
+		{command("message", lobby, `{"action":"tally"}`), 1},
 		{command("message", lobby, `{"action":"speak","text":"unheard"}`), 0},
 		{command("unsubscribe", study, ""), 0},
 		{command("message", study, `{"action":"tally"}`), 0},
@@ -89,30 +90,74 @@ func converse(url string) (frames []string) {
 		{command("message", study, `{"action":"tally"}`), 1},
 		{command("message", study, `{"action":"speak","text":"back"}`), 1},
 		{command("message", study, `{"action":"quit"}`), 1},
-	} {
-		Expect(cable.SendText(step.text)).To(Succeed())
-		for range step.answers {
-			frames = append(frames, Next(cable.Frames).Raw)
-		}
 	}
-	toTheEnd(cable)
-	return frames
+}
+
+// channelScript has what only the app's own Action Cable can run.
+func channelScript() []step {
+	lobby, inbox := Room("lobby"), wire.Identifier("InboxChannel")
+	signed := wire.Sign(StreamKey, "board")
+	subscribe := func(identifier string, answers int) step { return step{command("subscribe", identifier, ""), answers} }
+	shout := func(stream, text string, answers int) step {
+		return step{command("message", lobby, fmt.Sprintf(`{"action":"shout","stream":%q,"text":%q}`, stream, text)), answers}
+	}
+	// Once the tally has come, the commands before it have run.
+	tally := step{command("message", lobby, `{"action":"tally"}`), 1}
+	return []step{
+		subscribe(lobby, 1), tally, tally,
+
+		subscribe(wire.Identifier("FilterChannel"), 1),
+		shout("room:filtered", "2: not yours", 0), shout("room:filtered", "1: yours", 1),
+		subscribe(wire.Identifier("RedactingChannel"), 1), shout("room:redacted", "private", 1),
+		subscribe(wire.Identifier("ClockChannel"), 3),
+
+		subscribe(inbox, 1), {command("message", inbox, `{"action":"notify"}`), 1},
+		{command("message", inbox, `{"action":"mute"}`), 0}, tally, {command("message", inbox, `{"action":"notify"}`), 0},
+
+		shout("news", "too early", 0), tally,
+		{command("message", lobby, `{"action":"follow","stream":"news"}`), 0}, tally, shout("news", "followed", 1),
+		{command("message", lobby, `{"action":"follow","stream":"news","only":true}`), 0}, tally,
+		shout("room:lobby", "left", 0), shout("news", "still followed", 1),
+		{command("message", lobby, `{"action":"unfollow","stream":"news"}`), 0}, tally, shout("news", "unfollowed", 0),
+
+		subscribe(wire.Identifier("RegretChannel"), 1), subscribe(wire.Identifier("GuardedChannel"), 1),
+		{command("message", lobby, `{"action":"forge"}`), 1}, shout("room:secret", "secret", 0),
+
+		subscribe(wire.Identifier("AdminStreamsChannel", "signed_stream_name", signed), 1),
+		subscribe(wire.Identifier("AdminStreamsChannel", "signed_stream_name", signed+"0", "role", "admin"), 1),
+		subscribe(wire.Identifier("AdminStreamsChannel", "signed_stream_name", signed, "role", "admin"), 1),
+		shout("board", "<turbo-stream>&</turbo-stream>", 1),
+
+		{command("message", lobby, `{"action":"log_out"}`), 0},
+	}
 }
 
 var _ = Describe("A scripted conversation, bad commands included", func() {
-	It("gives the same frames from Tidewire as from a real Action Cable server, byte for byte", func() {
-		puma := Must(process.Start(exec.Command("puma", "--bind", "tcp://127.0.0.1:0", "--environment", "production", "testdata/actioncable.ru")))
-		DeferCleanup(func() {
-			puma.Stop(syscall.SIGKILL)
-			GinkgoWriter.Println(puma.Stderr())
-		})
-		site := StartRailsSite(1, "")
-		listening := regexp.MustCompile(`Listening on (http://\S+)\n`)
-		Expect(puma.Until(Soon(), "its address", func() bool { return listening.MatchString(puma.Stdout()) })).To(Succeed())
+	inOrder := railsapp.PumaOptions{Workers: 1}
 
-		fromRails := converse(listening.FindStringSubmatch(puma.Stdout())[1])
-		Expect(converse(site.Relays[0].URL)).To(Equal(fromRails))
+	It("gives the same frames through rails.rpcURL as from a real Action Cable server, byte for byte", func() {
+		fromRails := converse(StartPuma(nil, railsapp.PumaOptions{Workers: 1, WithoutInitializer: true}).URL, basicScript())
+		Expect(converse(StartRailsSite(1, "").Relays[0].URL, basicScript())).To(Equal(fromRails))
 	})
+
+	DescribeTable("gives the same frames through rails.cableURL, and directly from an app that has the initializer", func(script []step) {
+		site := StartCableSite(1, inOrder, "")
+		plain := railsapp.PumaOptions{Workers: 1, WithoutInitializer: true}
+		untouched := StartPuma(nil, plain)
+		fromRails := converse(untouched.URL, script)
+		Expect(converse(site.Puma.URL, script)).To(Equal(fromRails))
+		Expect(converse(site.Relays[0].URL, script)).To(Equal(fromRails))
+		fromLog := Must(site.Relays[0].Status()).Deliveries
+		Expect(fromLog).To(BeNumerically(">=", 3))
+
+		By("passing everything through when the app lacks it")
+		site.ToApp.SetTargets(untouched.Addr)
+		Expect(converse(site.Relays[0].URL, script)).To(Equal(fromRails))
+		Expect(site.Relays[0].Status()).To(HaveField("Deliveries", fromLog))
+	},
+		Entry("for plain channels", basicScript()),
+		Entry("for blocks, timers, guards, actions that stream, Turbo and a logout", channelScript()),
+	)
 
 	It("differs as the guide says on a ping, and on a request that is no upgrade", func() {
 		r := StartRelay(NewDatabase(), relay.Options{})
