@@ -22,7 +22,9 @@ import (
 // detailInterval is how often status is written when only a count or a message has changed.
 const detailInterval = 15 * time.Second
 
-var warningTypes = []string{v1alpha1.PublisherOpen, v1alpha1.RowsUndeliverable, v1alpha1.ConsumerLagging, v1alpha1.UpkeepFailing}
+var warningTypes = []string{
+	v1alpha1.PublisherOpen, v1alpha1.RowsUndeliverable, v1alpha1.ConsumerLagging, v1alpha1.InitializerMissing, v1alpha1.UpkeepFailing,
+}
 
 // report is the one place where status is written.
 func (p *reconciliation) report(ctx context.Context, object *unstructured.Unstructured) error {

@@ -73,6 +73,7 @@ console: {enabled: true}`
 		Expect(render(settings)).To(Equal(Must(config.Parse([]byte(settings)))))
 		Expect(render(settings).Tuning.Retention.Duration).To(Equal(36 * time.Hour))
 		Expect(render(`auth: {requireJWT: true, jwtKeySecretRef: {name: a, key: b}}`).Auth.RequireJWT).To(BeTrue())
+		Expect(render(`rails: {cableURL: "ws://web/cable"}`).Rails.CableURL).To(Equal("ws://web/cable"))
 		Expect(render(`rails: {}`).Rails).NotTo(BeNil())
 		Expect(render(`rails: {rpcKeySecretRef: {name: a, key: b}}`).Rails).NotTo(BeNil())
 	})
@@ -126,6 +127,12 @@ auth: {allowedOrigins: ["file://", "null"]}`)))))
 		}
 		for _, name := range []string{"ChatChannel", "A::B2_c", "ÉtéChannel", "", "*", "chat_channel", "::A", "A::", "A::b", "A B", "A\n"} {
 			specs = append(specs, fmt.Sprintf("rails: {rpcChannels: [%q]}", name))
+		}
+		for _, rails := range []string{
+			`"ws://web/cable"`, `"wss://web:3000"`, `"http://web/cable"`, `"web/cable"`, `"ws:///cable"`, `"ws://a:b@web"`, `"ws://web/cable?a=b"`,
+			`"ws://web", rpcURL: "http://web"`, `"ws://web", rpcChannels: [A]`, `"ws://web", rpcChannels: []`,
+		} {
+			specs = append(specs, "rails: {cableURL: "+rails+"}")
 		}
 		for _, spec := range append(specs, "tuning: {pollingInterval: 1m, retention: 119s}") {
 			_, relayErr := config.Parse([]byte(spec))

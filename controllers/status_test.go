@@ -125,6 +125,7 @@ var _ = Describe("Status", func() {
 		s := o.deploy("chat", "replicas: 1")
 		s.relays[0].says(func(report *status.Report) {
 			report.Undeliverable = map[string]status.Undeliverable{"not_json": {Count: 1, LastID: 7, LastAt: time.Now()}}
+			report.Rails = &status.Rails{InitializerMissing: true}
 			report.Log = status.Log{
 				Publishers:  []status.Publisher{{PID: 4242}},
 				Consumers:   []status.Consumer{{Name: "prompt", Valid: true}, {Name: "mailer", Valid: true, LagSeconds: 600}},
@@ -133,11 +134,12 @@ var _ = Describe("Status", func() {
 		})
 		Eventually(s.conditions).Should(And(
 			HaveKey(v1alpha1.PublisherOpen), HaveKey(v1alpha1.RowsUndeliverable), HaveKey(v1alpha1.ConsumerLagging), HaveKey(v1alpha1.UpkeepFailing),
-			HaveKeyWithValue(v1alpha1.Ready, "True Delivering")))
+			HaveKeyWithValue(v1alpha1.InitializerMissing, "True StreamsInRails"), HaveKeyWithValue(v1alpha1.Ready, "True Delivering")))
 		Expect(fmt.Sprint(s.status())).To(And(ContainSubstring("4242"), ContainSubstring("not_json"), ContainSubstring("mailer")))
 
 		s.relays[0].says(func(report *status.Report) {
 			report.Undeliverable = map[string]status.Undeliverable{"not_json": {Count: 1, LastAt: time.Now().Add(-time.Hour)}}
+			report.Rails = &status.Rails{}
 		})
 		Eventually(s.conditions).Should(HaveLen(5))
 		Eventually(s.events).Should(ContainElements("Warning LongTransaction", "Normal Cleared"))

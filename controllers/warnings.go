@@ -32,6 +32,7 @@ func warnings(relays []relay) []metav1.Condition {
 	check(v1alpha1.PublisherOpen, openPublisher)
 	check(v1alpha1.RowsUndeliverable, undeliverableRows)
 	check(v1alpha1.ConsumerLagging, laggingConsumer)
+	check(v1alpha1.InitializerMissing, missingInitializer)
 	check(v1alpha1.UpkeepFailing, failingUpkeep)
 	return conditions
 }
@@ -70,6 +71,13 @@ func laggingConsumer(report *status.Report) *cause {
 		}
 		return nil
 	})
+}
+
+func missingInitializer(report *status.Report) *cause {
+	if report.Rails == nil || !report.Rails.InitializerMissing {
+		return nil
+	}
+	return wait.because(v1alpha1.ReasonStreamsInRails, "%s", status.WithoutInitializer)
 }
 
 func failingUpkeep(report *status.Report) *cause {

@@ -11,15 +11,16 @@ const (
 
 // Conditions that are present only while true. While Ready is false, exactly one of the first three is true.
 const (
-	Reconciling       = "Reconciling"
-	Stalled           = "Stalled"
-	Paused            = "Paused"
-	UpgradePending    = "UpgradePending"
-	Upgrading         = "Upgrading"
-	PublisherOpen     = "PublisherOpen"
-	RowsUndeliverable = "RowsUndeliverable"
-	ConsumerLagging   = "ConsumerLagging"
-	UpkeepFailing     = "UpkeepFailing"
+	Reconciling        = "Reconciling"
+	Stalled            = "Stalled"
+	Paused             = "Paused"
+	UpgradePending     = "UpgradePending"
+	Upgrading          = "Upgrading"
+	PublisherOpen      = "PublisherOpen"
+	RowsUndeliverable  = "RowsUndeliverable"
+	ConsumerLagging    = "ConsumerLagging"
+	InitializerMissing = "InitializerMissing"
+	UpkeepFailing      = "UpkeepFailing"
 )
 
 // Reasons for a healthy state.
@@ -68,5 +69,6 @@ const (
 	ReasonRowsSkipped     = "RowsSkipped"
 	ReasonConsumerBehind  = "ConsumerBehind"
 	ReasonCursorInvalid   = "CursorInvalid"
+	ReasonStreamsInRails  = "StreamsInRails"
 	ReasonTrimFailed      = "TrimFailed"
 )

@@ -229,7 +229,7 @@ type RealtimeClusterStatus struct {
 	// +default=-1
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// Ready, DatabaseReady, SchemaReady, Delivering and ConfigCurrent; and, while they are true, Reconciling,
-	// Stalled, Paused, UpgradePending, Upgrading, PublisherOpen, RowsUndeliverable, ConsumerLagging and UpkeepFailing.
+	// Stalled, Paused, UpgradePending, Upgrading, PublisherOpen, RowsUndeliverable, ConsumerLagging, InitializerMissing and UpkeepFailing.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`

@@ -119,7 +119,7 @@ type Drain struct {
 // +kubebuilder:validation:XValidation:rule="!has(self.requireJWT) || !self.requireJWT || has(self.jwtKeySecretRef)",message="requireJWT needs jwtKeySecretRef"
 type Auth struct {
 	// The key that verifies signed stream names. Several keys, one a line, overlap during a rotation.
-	// With rails, it needs rails.rpcURL or rails.trustSignatures.
+	// With rails, it needs rails.cableURL, rails.rpcURL or rails.trustSignatures.
 	StreamKeySecretRef *SecretKeyRef `json:"streamKeySecretRef,omitempty"`
 	// The bearer token for POST /_broadcast, which is off without it.
 	PublishKeySecretRef *SecretKeyRef `json:"publishKeySecretRef,omitempty"`
@@ -170,8 +170,13 @@ type Webhook struct {
 }
 
 // Rails connects the relays to a Rails app.
+// +kubebuilder:validation:XValidation:rule="!has(self.cableURL) || !has(self.rpcURL) && (!has(self.rpcChannels) || size(self.rpcChannels) == 0)",message="cableURL excludes rpcURL and rpcChannels"
 type Rails struct {
-	// The app's AnyCable HTTP RPC endpoint, which runs its own connection and channel classes. Default: none.
+	// The app's own Action Cable, such as ws://web/cable, which then runs every connection and channel. Default: none.
+	// +kubebuilder:validation:MaxLength=2048
+	// +kubebuilder:validation:XValidation:rule="isURL(self) && self.matches('^wss?://[^/@?#][^@?#]*$')",message="must be a ws:// or wss:// URL with no login or query"
+	CableURL string `json:"cableURL,omitempty"`
+	// The app's AnyCable HTTP RPC endpoint, which runs its connection and channel classes in place of cableURL. Default: none.
 	RPCURL URL `json:"rpcURL,omitempty"`
 	// The bearer token for rpcURL.
 	RPCKeySecretRef *SecretKeyRef `json:"rpcKeySecretRef,omitempty"`

@@ -175,7 +175,7 @@ spec:
                   streamKeySecretRef:
                     description: |-
                       The key that verifies signed stream names. Several keys, one a line, overlap during a rotation.
-                      With rails, it needs rails.rpcURL or rails.trustSignatures.
+                      With rails, it needs rails.cableURL, rails.rpcURL or rails.trustSignatures.
                     properties:
                       key:
                         description: The key within that Secret.
@@ -6174,6 +6174,14 @@ spec:
                 description: 'Set, even to {}, when a Rails app owns the messages
                   table: a missing table is then an error.'
                 properties:
+                  cableURL:
+                    description: 'The app''s own Action Cable, such as ws://web/cable,
+                      which then runs every connection and channel. Default: none.'
+                    maxLength: 2048
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a ws:// or wss:// URL with no login or query
+                      rule: isURL(self) && self.matches('^wss?://[^/@?#][^@?#]*$')
                   channelPrefix:
                     description: 'The channel_prefix of the app''s cable.yml. Default:
                       none.'
@@ -6208,7 +6216,8 @@ spec:
                     type: object
                   rpcURL:
                     description: 'The app''s AnyCable HTTP RPC endpoint, which runs
-                      its own connection and channel classes. Default: none.'
+                      its connection and channel classes in place of cableURL. Default:
+                      none.'
                     maxLength: 2048
                     type: string
                     x-kubernetes-validations:
@@ -6220,6 +6229,10 @@ spec:
                       the app, even after its holder has logged out. Default: false.'
                     type: boolean
                 type: object
+                x-kubernetes-validations:
+                - message: cableURL excludes rpcURL and rpcChannels
+                  rule: '!has(self.cableURL) || !has(self.rpcURL) && (!has(self.rpcChannels)
+                    || size(self.rpcChannels) == 0)'
               replicas:
                 default: 2
                 description: 'How many relays to run. Leave it out when an autoscaler
@@ -6443,7 +6456,7 @@ spec:
               conditions:
                 description: |-
                   Ready, DatabaseReady, SchemaReady, Delivering and ConfigCurrent; and, while they are true, Reconciling,
-                  Stalled, Paused, UpgradePending, Upgrading, PublisherOpen, RowsUndeliverable, ConsumerLagging and UpkeepFailing.
+                  Stalled, Paused, UpgradePending, Upgrading, PublisherOpen, RowsUndeliverable, ConsumerLagging, InitializerMissing and UpkeepFailing.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
