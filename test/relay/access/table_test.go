@@ -61,6 +61,7 @@ var settings = map[string]func(*scene){
 	"trustSignatures": func(s *scene) { s.rails["trustSignatures"] = true },
 	"rpcChannels":     func(s *scene) { s.rails["rpcChannels"] = []string{"RoomChannel"} },
 	"requireJWT":      func(s *scene) { s.auth["requireJWT"], s.env[config.JWTKeyVar] = true, JWTKey },
+	"cableURL": func(s *scene) { s.rails["cableURL"] = "ws://" + StartPuma(nil, railsapp.PumaOptions{}).Addr + "/cable" },
 	"rpcURL": func(s *scene) {
 		app := railsapp.Start(func(string, string) {})
 		DeferCleanup(app.Close)
@@ -145,7 +146,9 @@ func (s *scene) try(db *Database, r, open *relay.Relay) map[string]bool {
 	witness := SubscribeCable(open.URL, wire.Options{Extended: true}, wire.Public(s.stream()))
 	catchUp(db, r)
 
-	cable := DialCable(r.URL, s.client)
+	page := s.client
+	page.Header = http.Header{"Origin": {r.URL}, "Cookie": s.client.Header.Values("Cookie")}
+	cable := DialCable(r.URL, page)
 	for identifier := range routes {
 		_ = cable.Send(wire.Command{Command: "subscribe", Identifier: identifier, History: &wire.History{Since: time.Now().Unix() - 60}})
 	}
