@@ -47,9 +47,9 @@ func (h *Hub) HandOver(ctx context.Context, relays func() []status.Relay) {
 		if len(conns) > 0 {
 			slog.Info("handing clients over to other relays", "clients", len(conns), "connections", report.Connections)
 		}
-		pause := handoverRound / time.Duration(len(conns)+1)
-		for _, conn := range conns {
-			if !sleep(ctx, pause) {
+		start := time.Now()
+		for i, conn := range conns {
+			if !sleep(ctx, handoverRound*time.Duration(i)/time.Duration(len(conns))-time.Since(start)) {
 				return
 			}
 			h.Do(func(t *Turn) {
@@ -59,7 +59,7 @@ func (h *Hub) HandOver(ctx context.Context, relays func() []status.Relay) {
 				}
 			})
 		}
-		running = sleep(ctx, pause)
+		running = sleep(ctx, handoverRound-time.Since(start))
 	}
 }
 

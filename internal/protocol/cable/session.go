@@ -91,7 +91,7 @@ func (c *session) Connections() metrics.Gauge { return metrics.CableConnections 
 func (c *session) CanResume() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.extended && c.welcomed.Load() && len(c.jobs) == 0
+	return (c.extended || c.resumer != nil) && c.welcomed.Load() && len(c.jobs) == 0
 }
 
 func (c *session) Ping(t *hub.Turn) {

@@ -34,6 +34,8 @@ var _ = Describe("A relay that has all the clients", func() {
 		// The oldest would be the first to go.
 		plain := subscribe(wire.Plain, chat, 30)
 		resuming := append(subscribe(wire.Extended, chat, 3), subscribe(wire.Transmit, "chat", 3)...)
+		resumeJS := Must(wire.DialCable(Soon(), relays[0].URL, wire.Options{Subprotocols: []string{"tidewire-v1-json"}}))
+		DeferCleanup(resumeJS.Close)
 		front.SetTargets(relays[1].Addr)
 
 		sent := 0
@@ -43,8 +45,9 @@ var _ = Describe("A relay that has all the clients", func() {
 			return resuming
 		}).WithPolling(100 * time.Millisecond).WithTimeout(2 * time.Minute).Should(HaveEach(HaveField("Reconnects()", HaveLen(1))))
 
+		Eventually(resumeJS.Frames).Should(Receive(HaveField("Type", "switch")))
 		Expect(relays[1].Status()).To(HaveField("Connections", len(resuming)))
-		Expect(relays[0].Metric("tidewire_handovers_total")).To(BeEquivalentTo(len(resuming)))
+		Expect(relays[0].Metric("tidewire_handovers_total")).To(BeEquivalentTo(len(resuming) + 1))
 		Expect(plain).To(HaveEach(And(HaveField("Connected()", true), HaveField("Reconnects()", BeEmpty()))))
 		Expect(resuming).To(HaveEach(HaveField("Notices()", BeEmpty())))
 		for _, book := range books {
