@@ -55,7 +55,6 @@ var _ = SynchronizedBeforeSuite(func() []byte {
 	Must(environment.Start())
 	connect(environment.KubeConfig)
 	kubectl("", "apply", "--kustomize", process.InCheckout("config", "default"))
-	kubectl("", "wait", "--for=condition=Established", "crd/realtimeclusters.tidewire.dev", "--timeout=60s")
 	return environment.KubeConfig
 }, func(kubeconfig []byte) {
 	connect(kubeconfig)

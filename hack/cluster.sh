@@ -5,6 +5,7 @@
 #   hack/cluster.sh load IMAGE.tar     import an image
 #   hack/cluster.sh exec COMMAND...    run on the node's network, where pod and Service addresses work
 #   hack/cluster.sh kill CONTAINER_ID  SIGKILL a container
+#   hack/cluster.sh iptables ARG...    change the node's own packet filter
 #
 # CLUSTER names the cluster (default: test). Its kubeconfig and logs are in .run/$CLUSTER.
 # Each port in EXPOSE is forwarded from a free one on 127.0.0.1, named in .run/$CLUSTER/port/PORT.
@@ -90,6 +91,7 @@ status) running ;;
 load) running && as_root enter ctr --namespace k8s.io images import - <"$2" >/dev/null ;;
 exec) running && as_root on_network "${@:2}" ;;
 kill) running && as_root enter ctr --namespace k8s.io tasks kill --signal KILL "$2" ;;
+iptables) running && as_root enter iptables "${@:2}" ;;
 as-root) "${@:2}" ;;
-*) die "usage: $0 up | down | status | load IMAGE.tar | exec COMMAND... | kill CONTAINER_ID" ;;
+*) die "usage: $0 up | down | status | load IMAGE.tar | exec COMMAND... | kill CONTAINER_ID | iptables ARG..." ;;
 esac

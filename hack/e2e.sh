@@ -21,6 +21,9 @@ hack/image.sh "$images/current.tar"
 VERSION=$VERSION-next hack/image.sh "$images/next.tar"
 # The node's network has no way out, so nothing can be fetched later.
 go mod download
+release=$(grep -oE '[0-9a-f]{40}' test/support/release/release.go)
+git archive "$release" go.mod go.sum | tar --extract --directory "$images"
+go -C "$images" mod download
 
 # A cluster that was already running is left running.
 if ! hack/cluster.sh status 2>/dev/null; then

@@ -183,7 +183,13 @@ func (a *app) insert(channel, payload string) {
 func sigkill(pod corev1.Pod) {
 	GinkgoHelper()
 	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-	run(exec.Command(process.InCheckout("hack", "cluster.sh"), "kill", id))
+	clusterScript("kill", id)
+}
+
+// clusterScript runs hack/cluster.sh. Only onNode.
+func clusterScript(args ...string) {
+	GinkgoHelper()
+	run(exec.Command(process.InCheckout("hack", "cluster.sh"), args...))
 }
 
 // describe prints what a failed spec left behind.

@@ -47,11 +47,11 @@ type member struct {
 
 func roomName(room int) string { return "room/" + strconv.Itoa(room) }
 
-func gatherCrowd(a *app) *crowd {
+func gatherCrowd(a *app, url string) *crowd {
 	GinkgoHelper()
 	c := &crowd{pool: Must(pgxpool.New(context.Background(), a.DB.URL()+"&pool_max_conns="+strconv.Itoa(rooms)))}
 	DeferCleanup(c.pool.Close)
-	url, node := a.serviceURL(), StartNode()
+	node := StartNode()
 	for i := range realClients {
 		c.addReal(node, []npm.Kind{npm.AnyCableExtended, npm.Transmit}[i/rooms%2], url, i%rooms)
 	}
@@ -142,7 +142,8 @@ func (c *crowd) endure(disruption func()) {
 
 	Eventually(c.faults).Should(BeEmpty())
 	Consistently(c.faults).Should(BeEmpty())
-	Expect(c.absent()).To(BeEmpty())
+	// Relays may still be handing clients over.
+	Eventually(c.absent).Should(BeEmpty())
 }
 
 // publish sends all that is due in one statement, so that a busy machine does not lower the rate.

@@ -29,7 +29,7 @@ var _ = Describe("2,000 resuming clients, at 100 messages a second through the S
 		app.deploy(fmt.Sprintf("replicas: 3\ndrain: {window: %s}\n%s", window, allPublic))
 		Eventually(app.relays).Should(HaveLen(3))
 		exits = app.watchExits()
-		crowd = gatherCrowd(app)
+		crowd = gatherCrowd(app, app.serviceURL())
 	})
 
 	// replace runs change, and waits until that many new pods are all that is left.

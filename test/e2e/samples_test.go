@@ -29,12 +29,12 @@ var _ = Describe("The samples", onNode, func() {
 		By("checking against their schemas those whose controllers are not installed")
 		app.kubectl("apply", "--filename", sample("ingress.yaml"))
 		kubectl("apply", "--server-side", "--filename", process.InCheckout(".tools", "gateway-api"))
-		kubectl("wait", "--for=condition=Established", "crd/httproutes.gateway.networking.k8s.io")
+		awaitCRD("httproutes.gateway.networking.k8s.io")
 		app.kubectl("apply", "--filename", sample("httproute.yaml"))
 		app.kubectl("apply", "--dry-run=server", "--filename", sample("cloudnativepg.yaml"))
 		app.kubectl("apply", "--dry-run=server", "--filename", sample("database-parts.yaml"))
 		kubectl("apply", "--server-side", "--filename", process.InCheckout(".tools", "keda"))
-		kubectl("wait", "--for=condition=Established", "crd/scaledobjects.keda.sh")
+		awaitCRD("scaledobjects.keda.sh")
 		app.kubectl("apply", "--filename", sample("keda.yaml"))
 		app.kubectl("create", "configmap", "argocd-cm")
 		app.kubectl("patch", "configmap", "argocd-cm", "--patch-file", sample("argocd-health.yaml"))
@@ -42,3 +42,9 @@ var _ = Describe("The samples", onNode, func() {
 		Expect(os.ReadDir(process.InCheckout("config", "samples"))).To(HaveEach(HaveField("Name()", BeElementOf(used))))
 	})
 })
+
+// awaitCRD does not use kubectl wait, which fails on a CRD that has no conditions yet.
+func awaitCRD(name string) {
+	GinkgoHelper()
+	Eventually(func() error { return tool("kubectl", "get", name).Run() }).Should(Succeed())
+}

@@ -85,10 +85,14 @@ var _ = SynchronizedBeforeSuite(func() { installOperator() }, func() {
 // installOperator installs or upgrades the checkout's chart, and waits for it.
 func installOperator(helmArgs ...string) {
 	GinkgoHelper()
+	installChart(process.InCheckout("charts", "tidewire"), image, helmArgs...)
+}
+
+func installChart(chart, image string, helmArgs ...string) {
+	GinkgoHelper()
 	colon := strings.LastIndex(image, ":")
 	helm(append([]string{
-		"upgrade", "--install", release, process.InCheckout("charts", "tidewire"),
-		"--namespace", operatorNamespace, "--create-namespace", "--reset-values", "--wait",
+		"upgrade", "--install", release, chart, "--namespace", operatorNamespace, "--create-namespace", "--reset-values", "--wait",
 		"--set-string", "image.repository=" + image[:colon] + ",image.tag=" + image[colon+1:],
 	}, helmArgs...)...)
 }
