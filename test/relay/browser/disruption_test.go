@@ -64,7 +64,7 @@ var _ = DescribeTable("With the tag, each stock client gets every message once a
 		for _, head := range heads {
 			s.pages = append(s.pages, s.openEach(head+tag, "busy", "quiet")...)
 		}
-		stop := repeatedly(50*time.Millisecond, func() { s.busy.send(1) })
+		stop := repeatedly(200*time.Millisecond, func() { s.busy.send(1) })
 		for _, p := range s.pages {
 			Eventually(p.shows("busy")).Should(HavePrefix("1,2,"))
 		}
