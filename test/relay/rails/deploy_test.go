@@ -47,9 +47,10 @@ var _ = Describe("Deploying a Rails app behind rails.cableURL", func() {
 			go func() {
 				defer closed.Add(1)
 				for frame := range cable.Frames {
-					if frame.Type == "confirm_subscription" {
+					switch frame.Type {
+					case "confirm_subscription":
 						confirmations.Add(1)
-					} else if frame.Type == "" {
+					case "":
 						books[n].RecordPayload(frame.Message)
 					}
 				}

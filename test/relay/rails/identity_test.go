@@ -184,7 +184,7 @@ var _ = Describe("Signed streams in a Rails app", func() {
 
 	It("give the guide's resuming client what was broadcast between rendering and connecting", func() {
 		db := NewDatabase()
-		r := StartRelay(db, RailsOptions("rails: {trustSignatures: true}"))
+		r := StartRelay(db, RailsOptions("rails: {trustSignatures: true}\nauth: {historyWindow: 10m}"))
 		appendText := func(text string) {
 			Insert(db.Pool, "notes", `"<turbo-stream action=\"append\" target=\"notes\"><template>`+text+`</template></turbo-stream>"`)
 		}
