@@ -27,7 +27,7 @@ import (
 
 // health is the status and body of a path on the public port.
 func health(url string) string {
-	response, body := RoundTrip(http.MethodGet, url, "")
+	response, body := RoundTrip(http.MethodGet, url, "") //nolint:bodyclose // RoundTrip has closed it.
 	return fmt.Sprint(response.StatusCode, " ", strings.TrimSpace(body))
 }
 
