@@ -221,9 +221,14 @@ var _ = Describe("Whispers", func() {
 
 			late := SubscribeCable(site.Relays[1].URL, extendedUser("3"))
 			Expect(late.Send(wire.Command{Command: "subscribe", Identifier: room.identifier, History: &wire.History{Since: began}})).To(Succeed())
-			Expect(Next(late.Frames).Type).To(Equal("confirm_subscription"))
-			Expect(Next(late.Frames).Message).To(MatchJSON(`"end"`))
-			Expect(Next(late.Frames).Type).To(Equal("confirm_history"))
+			var got []string
+			for len(got) < 3 {
+				// A ping that falls due during the replay comes as a pong.
+				if frame := Next(late.Frames); frame.Type != "pong" {
+					got = append(got, frame.Type+string(frame.Message))
+				}
+			}
+			Expect(got).To(Equal([]string{"confirm_subscription", `"end"`, "confirm_history"}))
 		}
 		Expect(Scalar[int](site.Db.Pool, "select count(*) from solid_cable_messages")).To(Equal(3))
 	})
