@@ -49,7 +49,7 @@ func buildDeployment(cluster *v1alpha1.RealtimeCluster, drain config.Drain) *app
 
 	pod := buildPod(cluster, Relay, "serve", secrets)
 	pod.Annotations = labels.Merge(pod.Annotations, map[string]string{
-		windowAnnotation: drain.Window.Duration.String(),
+		windowAnnotation: drain.Window.String(),
 		MountsAnnotation: Digest(secrets),
 		istioAnnotation:  withAdminPort(pod.Annotations[istioAnnotation]),
 		// The operator sets the real revision on each pod, because changing it here would start a rollout.

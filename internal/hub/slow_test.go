@@ -139,7 +139,7 @@ func TestAReplayThatTheStoreKeepsFailingIsClosedAndReported(t *testing.T) {
 		w.store.setReads(0, nil)
 		w.Expect(w.subscribe(w.connect(unlimited), hub.Request{Channel: "chat", History: from(had)}).lines()).To(Equal([]string{"1"}))
 		time.Sleep(30 * time.Second)
-		w.Expect(w.Report().Problem).To(BeNil())
+		w.Expect(w.Report()).To(HaveField("Problem", BeNil()))
 	})
 }
 

@@ -59,7 +59,8 @@ func (a *app) connections() (counts []int) {
 	GinkgoHelper()
 	for _, pod := range a.relays() {
 		var report status.Report
-		response := Must(http.Get(a.podURL(pod, adminPort) + "/status"))
+		response, err := http.Get(a.podURL(pod, adminPort) + "/status")
+		Expect(err).NotTo(HaveOccurred())
 		Expect(json.NewDecoder(response.Body).Decode(&report)).To(Succeed())
 		Expect(response.Body.Close()).To(Succeed())
 		counts = append(counts, report.Connections)

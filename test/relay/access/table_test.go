@@ -61,7 +61,7 @@ var settings = map[string]func(*scene){
 	"trustSignatures": func(s *scene) { s.rails["trustSignatures"] = true },
 	"rpcChannels":     func(s *scene) { s.rails["rpcChannels"] = []string{"RoomChannel"} },
 	"requireJWT":      func(s *scene) { s.auth["requireJWT"], s.env[config.JWTKeyVar] = true, JWTKey },
-	"cableURL": func(s *scene) { s.rails["cableURL"] = "ws://" + StartPuma(nil, railsapp.PumaOptions{}).Addr + "/cable" },
+	"cableURL":        func(s *scene) { s.rails["cableURL"] = "ws://" + StartPuma(nil, railsapp.PumaOptions{}).Addr + "/cable" },
 	"rpcURL": func(s *scene) {
 		app := railsapp.Start(func(string, string) {})
 		DeferCleanup(app.Close)
