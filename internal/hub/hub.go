@@ -32,6 +32,7 @@ type Hub struct {
 	// evicting is held while connections are closed to keep backlogs within their total.
 	evicting      sync.Mutex
 	shortOfMemory atomic.Bool
+	grown         chan struct{}
 	poller        poller
 	history       history
 
@@ -42,22 +43,24 @@ type Hub struct {
 	mu sync.Mutex
 	// own is the last entry followed, and anchor the last one whose cursor clients may keep.
 	// Only the poller changes them.
-	own, anchor   eventlog.Cursor
-	conns         set[*Conn]
-	channels      map[int64][]*channel
-	groups        map[groupKey]*group
-	listeners     map[eventlog.Address]*set[*Listener]
-	recents       map[*channel]struct{}
-	recentBytes   int
-	subscriptions int
-	deliveries    int64
-	undeliverable map[string]status.Undeliverable
+	own, anchor eventlog.Cursor
+	conns       set[*Conn]
+	channels    map[int64][]*channel
+	groups      map[groupKey]*group
+	listeners   map[eventlog.Address]*set[*Listener]
+	recents     map[*channel]struct{}
+	recentBytes int
+	// fewestSubscriptions is the lowest count since watchMemory was last woken.
+	subscriptions, fewestSubscriptions int
+	deliveries                         int64
+	undeliverable                      map[string]status.Undeliverable
 }
 
 // New polls through live, which nothing else should use, and reads history through past.
 func New(live LiveStore, past HistoryStore, settings func() *config.Settings) *Hub {
 	h := &Hub{
 		settings:      settings,
+		grown:         make(chan struct{}, 1),
 		channels:      map[int64][]*channel{},
 		groups:        map[groupKey]*group{},
 		listeners:     map[eventlog.Address]*set[*Listener]{},

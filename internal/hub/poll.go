@@ -71,6 +71,7 @@ func (h *Hub) Run(ctx context.Context) {
 	var timers sync.WaitGroup
 	defer timers.Wait()
 	timers.Go(func() { h.runTimers(ctx) })
+	timers.Go(func() { h.watchMemory(ctx) })
 
 	p := &h.poller
 	timer := time.NewTimer(0)

@@ -91,7 +91,7 @@ func (t *Turn) Subscribe(conn *Conn, request Request) *Subscription {
 	}
 	subscription.channel = h.channel(request.Channel)
 	subscription.channel.subscribers++
-	h.subscriptions++
+	t.countSubscriptions(1)
 	conn.subscriptions = append(conn.subscriptions, subscription)
 
 	switch {
@@ -139,7 +139,7 @@ func (t *Turn) Unsubscribe(subscription *Subscription) {
 	}
 	subscription.channel = nil
 	subscription.conn.subscriptions = without(subscription.conn.subscriptions, subscription)
-	h.subscriptions--
+	t.countSubscriptions(-1)
 	c.subscribers--
 	h.dropIfUnused(c)
 }

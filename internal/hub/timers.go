@@ -3,56 +3,31 @@ package hub
 import (
 	"context"
 	"math"
-	"runtime"
-	"runtime/metrics"
 	"slices"
 	"time"
 )
 
-const (
-	pingInterval    = 3 * time.Second
-	tickInterval    = 200 * time.Millisecond
-	collectInterval = 2 * time.Second
-)
+const pingInterval = 3 * time.Second
 
 // runTimers does what is due by the clock. It never touches the database, so pings go on through an outage.
 func (h *Hub) runTimers(ctx context.Context) {
-	ticker := time.NewTicker(tickInterval)
+	ticker := time.NewTicker(pingInterval)
 	defer ticker.Stop()
-	for tick := 1; ; tick++ {
+	for {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
 		}
-		// Only a collection shows that memory has been freed, and a relay that refuses everyone starts none.
-		if h.ShortOfMemory() && tick%int(collectInterval/tickInterval) == 0 {
-			runtime.GC()
-		}
-		h.shortOfMemory.Store(memoryIsShort())
-		if tick%int(pingInterval/tickInterval) == 0 {
-			h.history.forget()
-			h.closeStalled()
-			h.Do(func(t *Turn) {
-				h.dropIdleRecents()
-				for _, conn := range h.conns {
-					conn.client.Ping(t)
-				}
-			})
-		}
+		h.history.forget()
+		h.closeStalled()
+		h.Do(func(t *Turn) {
+			h.dropIdleRecents()
+			for _, conn := range h.conns {
+				conn.client.Ping(t)
+			}
+		})
 	}
-}
-
-// ShortOfMemory reports whether the relay is too near its memory limit to take on more.
-func (h *Hub) ShortOfMemory() bool { return h.shortOfMemory.Load() }
-
-// memoryIsShort leaves the collector room to work in, and backlogs room to grow.
-func memoryIsShort() bool {
-	samples := []metrics.Sample{
-		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/gc/gomemlimit:bytes"},
-	}
-	metrics.Read(samples)
-	return samples[0].Value.Uint64()+samples[1].Value.Uint64() > samples[2].Value.Uint64()/10*7
 }
 
 // sleep reports whether ctx is still live afterwards.

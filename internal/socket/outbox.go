@@ -102,7 +102,9 @@ func (o *Outbox) Close(last ...*Frame) {
 		o.push(frame)
 	}
 	o.mu.Unlock()
-	time.AfterFunc(closeTimeout, func() { _ = o.conn.Close() })
+	// The timer must not keep the outbox, and through its owner all the connection's memory.
+	conn := o.conn
+	time.AfterFunc(closeTimeout, func() { _ = conn.Close() })
 	o.Flush()
 }
 

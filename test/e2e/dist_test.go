@@ -82,7 +82,7 @@ var _ = Describe("What make dist writes", onNode, Serial, Ordered, func() {
 		kubectl("delete", "crd/realtimeclusters.tidewire.dev")
 		inDist(tool("kubectl", "apply", "--filename", "install.yaml"))
 		DeferCleanup(func() { inDist(tool("kubectl", "delete", "--ignore-not-found", "--filename", "install.yaml")) })
-		kubectl("wait", "--for=condition=Established", "crd/realtimeclusters.tidewire.dev")
+		awaitCRD("realtimeclusters.tidewire.dev")
 
 		fresh := newApp()
 		fresh.deploy(spec)

@@ -29,8 +29,6 @@ type command struct {
 
 	received time.Time
 	size     int
-	// identity is set for a subscribe.
-	identity identity
 }
 
 func readCommand(message []byte, received time.Time) (cmd *command, ok bool) {
@@ -45,13 +43,11 @@ func (c *session) parse(message []byte, received time.Time) (run func(), repeat 
 	if !ok {
 		return nil, false
 	}
-	if cmd.Command == "subscribe" {
-		// Even a rejection would have to repeat the identifier, so one that is too long gets no answer.
-		if cmd.identity = identityOf(cmd.Identifier[:min(len(cmd.Identifier), maxIdentifierBytes)]); len(cmd.identity) > maxIdentifierBytes {
-			metrics.RefusedBadRequest.Inc()
-			(&auth.Refusal{Cause: "a subscribe's identifier is longer than 4,096 bytes"}).Log()
-			return nil, false
-		}
+	// Even a rejection would have to repeat the identifier, so one that is too long gets no answer.
+	if cmd.Command == "subscribe" && isTooLong(cmd.Identifier) {
+		metrics.RefusedBadRequest.Inc()
+		(&auth.Refusal{Cause: "a subscribe's identifier is longer than 4,096 bytes"}).Log()
+		return nil, false
 	}
 	s, was := c.track(cmd)
 	switch {
@@ -69,6 +65,11 @@ func (c *session) parse(message []byte, received time.Time) (run func(), repeat 
 	return nil, false
 }
 
+// isTooLong measures an identifier as a JSON string, in which a byte takes six at most.
+func isTooLong(identifier string) bool {
+	return len(identifier) > maxIdentifierBytes || len(identifier) >= maxIdentifierBytes/6 && len(quote(identifier)) > maxIdentifierBytes
+}
+
 // runsCommands reports whether commands still run. What a client sent just before it left does, for a while.
 func (c *session) runsCommands() bool {
 	if c.endedAt.IsZero() && c.conn.Context().Err() != nil {
@@ -83,7 +84,7 @@ func (c *session) runsCommands() bool {
 // left with waiting commands, which count against it alone, and not with replies in the shared backlog.
 func (c *session) paceReplies(s *subscription) {
 	const envelopeBytes = 64
-	if c.replied += len(s.identity) + envelopeBytes; c.replied > unreadReplyBytes {
+	if c.replied += len(s.identifier) + envelopeBytes; c.replied > unreadReplyBytes {
 		c.conn.AwaitDrained()
 		c.replied = 0
 	}

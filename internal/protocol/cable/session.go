@@ -189,6 +189,7 @@ func (c *session) work(current job) {
 // end is the last job.
 func (c *session) end() {
 	defer c.server.sessions.Done()
+	c.stopDeadlines()
 	for _, s := range c.held {
 		if s.seat != nil {
 			c.server.Rooms.Linger(s.seat)

@@ -63,8 +63,9 @@ func (c *session) track(cmd *command) (s *subscription, was state) {
 	case cmd.Command != "subscribe":
 	case was == failed:
 		s.state = retrying
-	case s == nil:
-		s = &subscription{session: c, identifier: cmd.Identifier, identity: cmd.identity}
+	// A closed connection is still read for a while, but no subscribe of its will run.
+	case s == nil && c.conn.ClosedFor() == nil:
+		s = &subscription{session: c, identifier: cmd.Identifier}
 		c.requested[s.identifier] = s
 		c.usesSince = c.usesSince || c.extended && len(cmd.History) > 0
 		if !c.stock {
@@ -116,7 +117,7 @@ func (s *subscription) deadlinePassed() {
 		case s.state == forwarded && c.link.answers.Load():
 			s.awaited = false
 		case (s.state == forwarded || s.state == queued && appWillAnswer) && c.server.Hub.Problem() == nil:
-			t.Send(c.conn, s.identity.confirmation())
+			t.Send(c.conn, identityOf(s.identifier).confirmation())
 			if s.confirmedAt, s.awaited = t.Cursor(), c.conn.ClosedFor() != nil; s.state == queued {
 				s.state = confirmedEarly
 			}
@@ -124,6 +125,17 @@ func (s *subscription) deadlinePassed() {
 			c.conn.Close(hub.Unavailable)
 		}
 	})
+}
+
+// stopDeadlines is for a connection that has ended, whose memory the timers would keep.
+func (c *session) stopDeadlines() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.requested {
+		if s.deadline != nil {
+			s.deadline.Stop()
+		}
+	}
 }
 
 // confirmAwaited confirms the subscribes that a closing connection has not answered, which grants nothing.
@@ -134,8 +146,8 @@ func (c *session) confirmAwaited() (confirmations []*socket.Frame) {
 	room := lastConfirmationBytes
 	for _, s := range c.requested {
 		if c.extended && s.awaited && room > 0 {
-			room -= len(s.identity)
-			confirmations = append(confirmations, s.identity.confirmation())
+			room -= len(s.identifier)
+			confirmations = append(confirmations, identityOf(s.identifier).confirmation())
 		}
 	}
 	return confirmations

@@ -19,7 +19,8 @@ import (
 type subscription struct {
 	session    *session
 	identifier string
-	identity   identity
+	// identity is made when the subscribe runs, since a command that waits is charged for one copy of its text.
+	identity identity
 	// repeats belongs to the reader.
 	repeats int
 
@@ -69,6 +70,7 @@ func readIdentifier(identifier string) (wanted auth.Identifier, ok bool) {
 
 func (s *subscription) subscribe(cmd *command) {
 	c, policy := s.session, s.session.server.Policy()
+	s.identity = identityOf(s.identifier)
 	wanted, ok := readIdentifier(s.identifier)
 	if !ok {
 		s.become(ended)

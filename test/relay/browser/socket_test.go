@@ -3,17 +3,13 @@ package browser_test
 import (
 	"fmt"
 	"net/http"
-	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tidewire/tidewire/test/support/process"
 	"github.com/tidewire/tidewire/test/support/railsapp"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
 	. "github.com/tidewire/tidewire/test/support/spec"
@@ -205,15 +201,10 @@ var _ = Describe("Action Cable's client on the script's socket", func() {
 	})
 
 	It("works against Rails' own Action Cable, whether the script is missing or was loaded before the route changed", func() {
-		puma := Must(process.Start(exec.Command("puma", "--bind", "tcp://127.0.0.1:0", "--environment", "production",
-			process.InCheckout("test", "relay", "rails", "testdata", "actioncable.ru"))))
-		DeferCleanup(puma.Stop, syscall.SIGKILL)
+		puma := StartPuma(nil, railsapp.PumaOptions{WithoutInitializer: true, Workers: 1})
 		s := startSite(1, "")
 		pages := s.joinEach(tag, "{}")
-		listening := regexp.MustCompile(`Listening on http://(\S+)\n`)
-		Eventually(puma.Stdout).Should(MatchRegexp(listening.String()))
-
-		s.service.SetTargets(listening.FindStringSubmatch(puma.Stdout())[1])
+		s.service.SetTargets(puma.Addr)
 		s.service.Cut()
 		for _, p := range pages {
 			Eventually(p.seen).Should(HaveSuffix(" connected"))
