@@ -26,7 +26,8 @@ var _ = Describe("2,000 resuming clients, at 100 messages a second through the S
 
 	BeforeAll(func() {
 		app = newApp()
-		app.deploy(fmt.Sprintf("replicas: 3\ndrain: {window: %s}\n%s", window, allPublic))
+		// A short window implies a delay of 2 s, and on a busy machine kube-proxy can take longer to drop a pod.
+		app.deploy(fmt.Sprintf("replicas: 3\ndrain: {delay: 8s, window: %s}\n%s", window, allPublic))
 		Eventually(app.relays).Should(HaveLen(3))
 		exits = app.watchExits()
 		crowd = gatherCrowd(app, app.serviceURL())
