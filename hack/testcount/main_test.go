@@ -80,6 +80,7 @@ lint verify test test-e2e:
 		Expect(err == nil).To(Equal(failing == ""), "%v", err)
 	},
 	Entry("when all passes", "", "4 passed, 0 failed"),
-	Entry("when lint fails", "lint", "0 passed, 1 failed"),
+	Entry("when verify fails", "verify", "0 passed, 1 failed"),
+	Entry("when lint fails, beside the tests", "lint", "2 passed, 1 failed"),
 	Entry("when the tests fail in a way that no report shows", "test", "2 passed, 1 failed"),
 )
