@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"runtime"
 	"time"
 
 	"github.com/gobwas/ws"
@@ -49,7 +48,6 @@ func (c *session) await() {
 	var next job
 	err := c.input.Await()
 	if err == nil {
-		growStack()
 		next, err = c.readJob()
 	}
 	if err != nil {
@@ -61,15 +59,6 @@ func (c *session) await() {
 	if first {
 		c.work(next)
 	}
-}
-
-// growStack grows a new goroutine's stack while there is almost nothing on it to copy. Growing it later,
-// deep inside the JSON decoder, takes a seventh of all the CPU that a connection costs.
-//
-//go:noinline
-func growStack() {
-	var room [4 << 10]byte
-	runtime.KeepAlive(&room)
 }
 
 // readJob reads a message. One that needs nothing more done gives the zero job.

@@ -131,7 +131,7 @@ func (s *Server) open(peer socket.Conn, input socket.Input, accepted *socket.Fra
 	if !policy.CallsRails() {
 		c.logIn(policy, sid, token, opened)
 	} else {
-		login := job{run: func() { growStack(); c.logIn(policy, sid, token, opened) }}
+		login := job{run: func() { c.logIn(policy, sid, token, opened) }}
 		c.queue(login)
 		go c.work(login)
 	}
