@@ -18,7 +18,7 @@ demo: go ## Run Tidewire on a local Kubernetes, with a page to try it; Ctrl-C st
 	@hack/demo.sh
 
 test: go ## Run every test that needs no cluster; ARGS go to Ginkgo
-	@hack/tools.sh postgres kubernetes prometheus npm demo traefik browser peers caddy
+	@hack/tools.sh postgres mysql kubernetes prometheus npm demo traefik browser peers caddy
 	$(GINKGO) --race --skip-package=test/e2e $(ARGS) ./...
 
 test-e2e: go ## Run the tests that need a cluster; ARGS go to Ginkgo

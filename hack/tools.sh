@@ -4,6 +4,7 @@
 #   hack/tools.sh GROUP...
 #
 #   postgres     PostgreSQL 15 and 18 (or one: postgres-15, postgres-18)
+#   mysql        MySQL 8.4 and MariaDB 10.11
 #   kubernetes   the control plane, kubectl and Helm
 #   node         what the local cluster needs beyond that to run pods
 #   gateway-api  HTTPRoute's CRD, to check the sample against
@@ -90,6 +91,11 @@ group() {
     ;;
   postgres-15) conda "$1" postgresql=15.18 ;;
   postgres-18) conda "$1" postgresql=18.6 ;;
+  mysql)
+    conda "$1" mysql-server=8.4.2
+    local debs=(mariadb-server-core libaio1 libnuma1 liburing2)
+    once "$TOOLS/mariadb" "${debs[*]}" unpack_debs "$TOOLS/mariadb" "${debs[@]}"
+    ;;
   kubernetes) conda "$1" kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 ;;
   node)
     conda "$1" kubernetes-node=1.34.3 runc=1.4.1 cni-plugins=1.3.0 coredns=1.8.4
