@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// RealtimeCluster runs relays that deliver the rows of a PostgreSQL table to browsers, over WebSocket and SSE.
+// RealtimeCluster runs relays that deliver the rows of a PostgreSQL or MySQL table to browsers, over WebSocket and SSE.
 // +kubebuilder:object:root=true
 // +kubebuilder:metadata:annotations="helm.sh/resource-policy=keep"
 // +kubebuilder:resource:shortName=rtc
@@ -53,7 +53,7 @@ type RealtimeClusterSpec struct {
 	// Stop the operator from changing anything, even the number of relays. Status is still reported. Default: false.
 	Paused bool `json:"paused,omitempty"`
 
-	// The PostgreSQL database that holds the messages.
+	// The database that holds the messages.
 	Database Database `json:"database"`
 	// Latency and history against load on the database. Changes reach running relays.
 	// +kubebuilder:default={}

@@ -30,18 +30,22 @@ type SecretKeyRef struct {
 	Key string `json:"key"`
 }
 
-// Database says how to reach PostgreSQL and what to use in it.
+// Database says how to reach PostgreSQL or MySQL, and what to use in it.
 // +kubebuilder:validation:XValidation:rule="has(self.urlSecretRef) != has(self.host)",message="set either urlSecretRef or host"
-// +kubebuilder:validation:XValidation:rule="has(self.host) || !(has(self.port) || has(self.name) || has(self.username) || has(self.usernameSecretRef) || has(self.passwordSecretRef))",message="port, name, username, usernameSecretRef and passwordSecretRef need host"
+// +kubebuilder:validation:XValidation:rule="has(self.host) || !(has(self.adapter) || has(self.port) || has(self.name) || has(self.username) || has(self.usernameSecretRef) || has(self.passwordSecretRef))",message="adapter, port, name, username, usernameSecretRef and passwordSecretRef need host"
 // +kubebuilder:validation:XValidation:rule="!has(self.host) || has(self.name) && has(self.username) != has(self.usernameSecretRef)",message="host needs name, and either username or usernameSecretRef"
 type Database struct {
-	// The connection URL, such as postgres://user:password@host/name. A new value reaches running relays.
+	// The connection URL, such as postgres://user:password@host/name or mysql2://user:password@host/name.
+	// SQLite is refused, since pods cannot share its file. A new value reaches running relays.
 	URLSecretRef *SecretKeyRef `json:"urlSecretRef,omitempty"`
-	// In place of a URL: the PostgreSQL server's name or address, or the directory of its socket.
+	// In place of a URL: the server's name or address, the directory of PostgreSQL's socket, or MySQL's socket.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	Host string `json:"host,omitempty"`
-	// With host: the server's port. Default: 5432.
+	// With host: the kind of server, as Rails names it. The last three mean MySQL or MariaDB. Default: postgresql.
+	// +kubebuilder:validation:Enum=postgresql;mysql;mysql2;trilogy
+	Adapter string `json:"adapter,omitempty"`
+	// With host: the server's port. Default: 5432, or 3306 for MySQL.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
 	Port int32 `json:"port,omitempty"`
@@ -62,7 +66,8 @@ type Database struct {
 	// Certificates for the connection.
 	// +optional
 	TLS DatabaseTLS `json:"tls,omitzero"`
-	// The schema that holds Tidewire's own tables and functions. It cannot be changed. Default: tidewire.
+	// The schema that holds Tidewire's own tables and functions. On MySQL it is the prefix of the tables' names.
+	// It cannot be changed. Default: tidewire.
 	// +kubebuilder:default=tidewire
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[A-Za-z_][A-Za-z0-9_]*$`
@@ -76,9 +81,9 @@ type Database struct {
 	Table string `json:"table,omitempty"`
 }
 
-// DatabaseTLS holds certificates for the connection to PostgreSQL.
+// DatabaseTLS holds certificates for the connection to the database.
 type DatabaseTLS struct {
-	// The authority that signed the server's certificate. With it, sslmode is verify-full unless the URL says otherwise.
+	// The authority that signed the server's certificate. With it, the certificate and its name are verified unless the URL says otherwise.
 	CASecretRef *SecretKeyRef `json:"caSecretRef,omitempty"`
 	// A client certificate, in the keys tls.crt and tls.key.
 	ClientCertSecretRef *SecretRef `json:"clientCertSecretRef,omitempty"`
@@ -96,7 +101,7 @@ type Tuning struct {
 	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+([dhms]|[mun]s))+$') || (self.contains('d') ? !self.matches('^[0.]+d$') && double(self.split('d')[0]) <= 3650.0 : duration(self) >= duration('1s') && duration(self) <= duration('87600h'))",message="must be between 1s and 3650d"
 	Retention Duration `json:"retention,omitempty"`
 	// How long a missing id is simply read again before relays look for its holder, and the age past which that
-	// holder is reported, from 1ms to 1d. It trades cost, never correctness. Default: 1s.
+	// holder is reported, from 1ms to 1d. On PostgreSQL it trades cost, never correctness. Default: 1s.
 	// +kubebuilder:default="1s"
 	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+([dhms]|[mun]s))+$') || (self.contains('d') ? self == '1d' : duration(self) >= duration('1ms') && duration(self) <= duration('24h'))",message="must be between 1ms and 1d"
 	LateCommitWindow Duration `json:"lateCommitWindow,omitempty"`

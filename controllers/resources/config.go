@@ -17,7 +17,7 @@ func RenderConfig(spec v1alpha1.RealtimeClusterSpec) ([]byte, config.Config, err
 	auth.StreamKeySecretRef, auth.PublishKeySecretRef, auth.JWTKeySecretRef = nil, nil, nil
 	sections := map[string]any{
 		"database": config.Database{
-			Host: database.Host, Port: int(database.Port), Name: database.Name, Username: database.Username,
+			Adapter: database.Adapter, Host: database.Host, Port: int(database.Port), Name: database.Name, Username: database.Username,
 			Schema: database.Schema, Table: database.Table,
 		},
 		"tuning":  spec.Tuning,

@@ -26,7 +26,8 @@ type Config struct {
 
 // Database says where PostgreSQL is, and names what Tidewire uses in it.
 type Database struct {
-	// These four are used when DATABASE_URL is not set. Relays of 0.1.0 refuse their keys, so empty ones are left out.
+	// These five are used when DATABASE_URL is not set. Relays of 0.1.0 refuse their keys, so empty ones are left out.
+	Adapter  string `json:"adapter,omitempty"`
 	Host     string `json:"host,omitempty"`
 	Port     int    `json:"port,omitempty"`
 	Name     string `json:"name,omitempty"`

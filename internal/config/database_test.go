@@ -33,6 +33,13 @@ var _ = Describe("A database in parts", func() {
 		Entry(nil, "db.shop.svc"), Entry(nil, "10.0.0.1"), Entry(nil, "fd00::1"), Entry(nil, "/cloudsql/project:region:db"),
 	)
 
+	DescribeTable("leads to MySQL with its adapter",
+		func(database, url string) { Expect(load(database)).To(HaveField("DatabaseURL", url)) },
+		Entry(nil, `{adapter: mysql, host: db, name: app, username: me}`, "mysql://me:a%40b%2Fc%3Ad%3Fe%23f%25g@db:3306/app"),
+		Entry(nil, `{adapter: trilogy, host: /run/my.sock, name: app, username: me}`,
+			"trilogy://me:a%40b%2Fc%3Ad%3Fe%23f%25g@/app?port=3306&socket=%2Frun%2Fmy.sock"),
+	)
+
 	It("gives way to DATABASE_URL", func() {
 		GinkgoT().Setenv(config.DatabaseURLVar, "postgres://owner@db/app")
 		Expect(load(`{host: db, name: app}`)).To(HaveField("DatabaseURL", "postgres://owner@db/app"))
@@ -43,6 +50,8 @@ var _ = Describe("A database in parts", func() {
 			Expect(load(database)).Error().To(MatchError(And(ContainSubstring(cause), Not(ContainSubstring("hunter2")))))
 		},
 		Entry(nil, `{name: app}`, "need database.host"),
+		Entry(nil, `{adapter: mysql}`, "need database.host"),
+		Entry(nil, `{adapter: sqlite3, host: db, name: app}`, "database.adapter must be"),
 		Entry(nil, `{host: db}`, "needs database.name"),
 		Entry(nil, `{host: db, name: app}`, "DATABASE_USERNAME"),
 		Entry(nil, `{host: "db:5432", name: app}`, "no scheme or port"),

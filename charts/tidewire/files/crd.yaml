@@ -44,7 +44,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: RealtimeCluster runs relays that deliver the rows of a PostgreSQL
-          table to browsers, over WebSocket and SSE.
+          or MySQL table to browsers, over WebSocket and SSE.
         properties:
           apiVersion:
             description: |-
@@ -228,11 +228,20 @@ spec:
                     type: boolean
                 type: object
               database:
-                description: The PostgreSQL database that holds the messages.
+                description: The database that holds the messages.
                 properties:
+                  adapter:
+                    description: 'With host: the kind of server, as Rails names it.
+                      The last three mean MySQL or MariaDB. Default: postgresql.'
+                    enum:
+                    - postgresql
+                    - mysql
+                    - mysql2
+                    - trilogy
+                    type: string
                   host:
-                    description: 'In place of a URL: the PostgreSQL server''s name
-                      or address, or the directory of its socket.'
+                    description: 'In place of a URL: the server''s name or address,
+                      the directory of PostgreSQL''s socket, or MySQL''s socket.'
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -278,15 +287,17 @@ spec:
                     - name
                     type: object
                   port:
-                    description: 'With host: the server''s port. Default: 5432.'
+                    description: 'With host: the server''s port. Default: 5432, or
+                      3306 for MySQL.'
                     format: int32
                     maximum: 65535
                     minimum: 1
                     type: integer
                   schema:
                     default: tidewire
-                    description: 'The schema that holds Tidewire''s own tables and
-                      functions. It cannot be changed. Default: tidewire.'
+                    description: |-
+                      The schema that holds Tidewire's own tables and functions. On MySQL it is the prefix of the tables' names.
+                      It cannot be changed. Default: tidewire.
                     maxLength: 63
                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                     type: string
@@ -308,7 +319,8 @@ spec:
                     properties:
                       caSecretRef:
                         description: The authority that signed the server's certificate.
-                          With it, sslmode is verify-full unless the URL says otherwise.
+                          With it, the certificate and its name are verified unless
+                          the URL says otherwise.
                         properties:
                           key:
                             description: The key within that Secret.
@@ -338,8 +350,9 @@ spec:
                         type: object
                     type: object
                   urlSecretRef:
-                    description: The connection URL, such as postgres://user:password@host/name.
-                      A new value reaches running relays.
+                    description: |-
+                      The connection URL, such as postgres://user:password@host/name or mysql2://user:password@host/name.
+                      SQLite is refused, since pods cannot share its file. A new value reaches running relays.
                     properties:
                       key:
                         description: The key within that Secret.
@@ -382,10 +395,11 @@ spec:
                 x-kubernetes-validations:
                 - message: set either urlSecretRef or host
                   rule: has(self.urlSecretRef) != has(self.host)
-                - message: port, name, username, usernameSecretRef and passwordSecretRef
+                - message: adapter, port, name, username, usernameSecretRef and passwordSecretRef
                     need host
-                  rule: has(self.host) || !(has(self.port) || has(self.name) || has(self.username)
-                    || has(self.usernameSecretRef) || has(self.passwordSecretRef))
+                  rule: has(self.host) || !(has(self.adapter) || has(self.port) ||
+                    has(self.name) || has(self.username) || has(self.usernameSecretRef)
+                    || has(self.passwordSecretRef))
                 - message: host needs name, and either username or usernameSecretRef
                   rule: '!has(self.host) || has(self.name) && has(self.username) !=
                     has(self.usernameSecretRef)'
@@ -6399,7 +6413,7 @@ spec:
                     default: 1s
                     description: |-
                       How long a missing id is simply read again before relays look for its holder, and the age past which that
-                      holder is reported, from 1ms to 1d. It trades cost, never correctness. Default: 1s.
+                      holder is reported, from 1ms to 1d. On PostgreSQL it trades cost, never correctness. Default: 1s.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
