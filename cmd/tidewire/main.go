@@ -12,7 +12,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/store/postgres"
+	"github.com/tidewire/tidewire/internal/store"
 )
 
 func main() {
@@ -54,17 +54,17 @@ func readFlagVariables(flags *pflag.FlagSet) (err error) {
 func configPath(cmd *cobra.Command) string { return cmd.Flag("config").Value.String() }
 
 // withDatabase runs a command that needs the settings and one connection.
-func withDatabase(run func(ctx context.Context, store *postgres.Store, settings *config.Settings, args []string) error) func(*cobra.Command, []string) error {
+func withDatabase(run func(ctx context.Context, db store.Store, settings *config.Settings, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		settings, err := config.Load(configPath(cmd))
 		if err != nil {
 			return err
 		}
-		store, err := postgres.Open(settings.DatabaseURL, settings.Database, 1)
+		db, err := store.Open(settings.DatabaseURL, settings.Database)
 		if err != nil {
 			return err
 		}
-		defer store.Close()
-		return run(cmd.Context(), store, settings, args)
+		defer db.Close()
+		return run(cmd.Context(), db, settings, args)
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/store/postgres"
+	"github.com/tidewire/tidewire/internal/store"
 )
 
 func migrateCommand() *cobra.Command {
@@ -25,8 +25,8 @@ func migrateCommand() *cobra.Command {
 		Use:   "migrate",
 		Short: "Install or upgrade the schema",
 		Args:  cobra.NoArgs,
-		RunE: withDatabase(func(ctx context.Context, store *postgres.Store, settings *config.Settings, _ []string) error {
-			version, err := store.Migrate(ctx, settings.Config)
+		RunE: withDatabase(func(ctx context.Context, db store.Store, settings *config.Settings, _ []string) error {
+			version, err := db.Migrate(ctx, settings.Config)
 			if err == nil {
 				fmt.Printf("schema %s is at version %d\n", settings.Database.Schema, version)
 			}
@@ -43,7 +43,7 @@ func publishCommand() *cobra.Command {
 		Short:   "Publish a message, given as an argument or on standard input",
 		Example: `  tidewire publish news/today '{"title":"Hello"}'`,
 		Args:    cobra.RangeArgs(1, 2),
-		RunE: withDatabase(func(ctx context.Context, store *postgres.Store, settings *config.Settings, args []string) (err error) {
+		RunE: withDatabase(func(ctx context.Context, db store.Store, settings *config.Settings, args []string) (err error) {
 			if len(excluded) > 1 {
 				return errors.New("--exclude takes one connection: tidewire.publish in SQL takes more")
 			}
@@ -57,7 +57,7 @@ func publishCommand() *cobra.Command {
 			if err := publication.Validate(limit); err != nil {
 				return err
 			}
-			published, err := store.Publish(ctx, []eventlog.Publication{publication})
+			published, err := db.Publish(ctx, []eventlog.Publication{publication})
 			if err == nil && published == 0 {
 				fmt.Fprintln(os.Stderr, "not published again: this key was already used on the channel")
 			}
@@ -74,8 +74,8 @@ func tailCommand() *cobra.Command {
 		Use:   "tail [CHANNEL...]",
 		Short: "Print messages as they commit, one JSON object a line",
 		Long:  "Print messages as they commit, one JSON object a line: on the given channels, or on all. It needs a relay's grants, but no relay.",
-		RunE: withDatabase(func(ctx context.Context, store *postgres.Store, settings *config.Settings, channels []string) error {
-			return cli.Tail(ctx, store, settings.Config, channels, os.Stdout, os.Stderr)
+		RunE: withDatabase(func(ctx context.Context, db store.Store, settings *config.Settings, channels []string) error {
+			return cli.Tail(ctx, db, settings.Config, channels, os.Stdout, os.Stderr)
 		}),
 	}
 }

@@ -10,15 +10,9 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/store/postgres"
+	"github.com/tidewire/tidewire/internal/store"
+	"github.com/tidewire/tidewire/internal/store/inspect"
 )
-
-// warning is a check's error when relays work, but perhaps not as meant.
-type warning string
-
-func (w warning) Error() string { return string(w) }
-
-func warnf(format string, args ...any) error { return warning(fmt.Sprintf(format, args...)) }
 
 // examination is what the checks so far have found.
 type examination struct {
@@ -26,9 +20,11 @@ type examination struct {
 	problems []*status.Problem
 
 	settings  *config.Settings
-	store     *postgres.Store
-	schema    postgres.Inspection
+	store     store.Store
+	schema    inspect.Inspection
 	installed bool
+	// absent is true if a migration is yet to create the messages table.
+	absent bool
 }
 
 // Doctor checks a config, its app and its database, and changes nothing. It writes a line for each check. If anything must be fixed, the error has the first such thing's reason.
@@ -69,10 +65,10 @@ func (e *examination) runChecks(ctx context.Context, configPath string) {
 	}
 	usable := passes("schema", e.checkSchema)
 	shaped, granted := passes("table", e.checkTable), passes("grants", e.checkGrants)
-	if !shaped || !granted || e.schema.Absent {
+	if !shaped || !granted || e.absent {
 		return
 	}
-	passes("sequence", e.checkSequence)
+	passes("sequence", e.schema.Sequence)
 	passes("writes", e.checkWrites)
 	if usable {
 		passes("cluster", e.checkCluster)
@@ -82,7 +78,7 @@ func (e *examination) runChecks(ctx context.Context, configPath string) {
 // record reports whether nothing must be fixed.
 func (e *examination) record(name, found string, err error) bool {
 	verdict := "ok"
-	if _, mild := errors.AsType[warning](err); mild {
+	if _, mild := errors.AsType[inspect.Warning](err); mild {
 		verdict, found = "warn", err.Error()
 	} else if err != nil {
 		problem := status.ProblemOf(err)

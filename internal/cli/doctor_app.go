@@ -10,6 +10,7 @@ import (
 	"github.com/tidewire/tidewire/internal/app"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
+	"github.com/tidewire/tidewire/internal/store/inspect"
 )
 
 // probeName is the connection and the channel that doctor asks the app about.
@@ -28,7 +29,7 @@ func (e *examination) checkRPC(ctx context.Context) (string, error) {
 	answer, err := session.Connect(ctx)
 	switch {
 	case errors.Is(err, app.ErrRaised):
-		return "", warnf("the app takes the key, but its connection class fails for a visitor with no cookies: %v", err)
+		return "", inspect.Warnf("the app takes the key, but its connection class fails for a visitor with no cookies: %v", err)
 	case err != nil:
 		return "", status.Problemf(status.AppUnusable, "a call to rails.rpcURL fails: %v", err)
 	case answer.Refused():
@@ -51,15 +52,15 @@ func (e *examination) checkCable(ctx context.Context) (string, error) {
 	socket, err := app.New(e.currentSettings).NewCableRequest(address.String(), visit, nil).Connect(ctx)
 	switch {
 	case errors.Is(err, app.ErrRaised):
-		return "", warnf("the app has the initializer, but its connection class fails for a visitor with no cookies")
+		return "", inspect.Warnf("the app has the initializer, but its connection class fails for a visitor with no cookies")
 	case errors.Is(err, app.HandshakeError(http.StatusForbidden)):
-		return "", warnf("the app's config.hosts refuse the host %s, so doctor cannot look further; relays send the browser's host", visit.Host)
+		return "", inspect.Warnf("the app's config.hosts refuse the host %s, so doctor cannot look further; relays send the browser's host", visit.Host)
 	case err != nil:
 		return "", status.Problemf(status.AppUnusable, "a socket to rails.cableURL fails: %v", err)
 	}
 	defer socket.Close()
 	if !socket.Initializer {
-		return "", warning(status.WithoutInitializer)
+		return "", inspect.Warning(status.WithoutInitializer)
 	}
 	return "the app's Action Cable answers, and has the initializer", nil
 }
@@ -72,9 +73,9 @@ func (e *examination) checkWebhook(ctx context.Context) (string, error) {
 	case err != nil:
 		return "", status.Problemf(status.AppUnusable, "a call to auth.webhook.url fails: %v", err)
 	case verdict.Allows():
-		return "", warnf("the app lets a visitor with no cookies read a channel that it has never heard of: add a last rule that denies")
+		return "", inspect.Warnf("the app lets a visitor with no cookies read a channel that it has never heard of: add a last rule that denies")
 	case verdict.Status == http.StatusNotFound || verdict.Status == http.StatusMethodNotAllowed || verdict.Status/100 == 3:
-		return "", warnf("the app answers HTTP %d, which denies: unless that is how it says no, check the scheme and path of auth.webhook.url", verdict.Status)
+		return "", inspect.Warnf("the app answers HTTP %d, which denies: unless that is how it says no, check the scheme and path of auth.webhook.url", verdict.Status)
 	}
 	return fmt.Sprintf("the app denies a visitor with no cookies, with HTTP %d", verdict.Status), nil
 }

@@ -10,16 +10,13 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/store/postgres"
+	"github.com/tidewire/tidewire/internal/store"
+	"github.com/tidewire/tidewire/internal/store/inspect"
 )
 
 const (
-	rowsSampled = 50
-	// connectionsPerRelay is the most that a relay opens.
-	connectionsPerRelay = 5
-	// Under shortestTimeout, a statement_timeout ends even the smallest batches.
-	shortestTimeout = 10 * time.Millisecond
-	clockTolerance  = 2 * time.Second
+	rowsSampled    = 50
+	clockTolerance = 2 * time.Second
 )
 
 func (e *examination) checkConfig(path string) (found string, err error) {
@@ -28,39 +25,25 @@ func (e *examination) checkConfig(path string) (found string, err error) {
 	}
 	s := e.settings
 	if len(s.StreamKeys) == 0 && len(s.Auth.PublicChannels) == 0 && s.Auth.Webhook == nil && !s.CallsRails() {
-		return "", warnf("no client could subscribe: set %s, auth.publicChannels, auth.webhook.url, rails.cableURL or rails.rpcURL", config.StreamKeyVar)
+		return "", inspect.Warnf("no client could subscribe: set %s, auth.publicChannels, auth.webhook.url, rails.cableURL or rails.rpcURL", config.StreamKeyVar)
 	}
 	if s.Auth.RequireJWT && len(s.JWTKeys) == 0 {
-		return "", warnf("auth.requireJWT refuses every Action Cable client until %s is set", config.JWTKeyVar)
+		return "", inspect.Warnf("auth.requireJWT refuses every Action Cable client until %s is set", config.JWTKeyVar)
 	}
 	return "the settings and keys are valid", nil
 }
 
 func (e *examination) checkServer(ctx context.Context) (found string, err error) {
-	if e.store, err = postgres.Open(e.settings.DatabaseURL, e.settings.Database, 1); err != nil {
+	if e.store, err = store.Open(e.settings.DatabaseURL, e.settings.Database); err != nil {
 		return "", err
 	}
-	e.schema = postgres.Inspection{Store: e.store, Config: e.settings.Config}
-	session, err := e.schema.Server(ctx)
-	if err != nil {
-		return "", err
+	e.schema = e.store.Inspect(e.settings.Config)
+	server, err := e.schema.Server(ctx)
+	if err == nil && server.ClockAhead.Abs() > clockTolerance {
+		return "", inspect.Warnf("the server's clock and this one are %s apart, which makes history by time inexact and keeps messages longer: set both right",
+			server.ClockAhead.Abs().Round(time.Second))
 	}
-	// The schema's check is the one that knows which versions and encodings will do.
-	if err := e.store.Check(ctx); is(err, status.DatabaseUnsupported) {
-		return "", err
-	}
-	switch {
-	case session.StatementTimeout > 0 && session.StatementTimeout < shortestTimeout:
-		return "", status.Problemf(status.DatabaseError,
-			"a statement_timeout of %s leaves relays no time to work: run ALTER ROLE %q SET statement_timeout = '1s'", session.StatementTimeout, session.Role)
-	case session.Connections < connectionsPerRelay:
-		return "", warnf("the connection limit for %s is %d, and a relay uses up to %d: its polling, replays and publishing will take turns, "+
-			"and another relay may get no connection; raise the limit", session.Role, session.Connections, connectionsPerRelay)
-	case session.ClockAhead.Abs() > clockTolerance:
-		return "", warnf("the server's clock and this one are %s apart, which makes history by time inexact and keeps messages longer: set both right",
-			session.ClockAhead.Abs().Round(time.Second))
-	}
-	return fmt.Sprintf("PostgreSQL %s, a primary; database %s as %s", session.Version, session.Database, session.Role), nil
+	return server.Description, err
 }
 
 func (e *examination) checkSchema(ctx context.Context) (string, error) {
@@ -74,46 +57,25 @@ func is(err error, reason status.Reason) bool {
 }
 
 func (e *examination) checkTable(ctx context.Context) (string, error) {
-	err := e.schema.Table(ctx)
-	name := strings.Join(e.schema.Messages, ".")
+	name, absent, err := e.schema.Table(ctx)
+	e.absent = absent
 	switch {
 	case err != nil:
 		return "", err
-	case !e.schema.Absent:
+	case !absent:
 		return name + " has Solid Cable's shape", nil
 	case e.installed:
-		return "", status.Problemf(status.MessagesTableMissing, "table %s is gone: restore it, or run tidewire migrate", name)
+		return "", inspect.TableGone(name)
 	}
 	return "tidewire migrate will create " + name, nil
 }
 
 func (e *examination) checkGrants(ctx context.Context) (string, error) {
-	missing, err := e.schema.MissingGrants(ctx, e.installed, len(e.settings.PublishKeys) > 0)
-	if len(missing) > 0 {
-		return "", status.Problemf(status.PermissionDenied, "have the owner run: %s", strings.Join(missing, " "))
-	}
+	err := e.schema.Grants(ctx, e.installed, len(e.settings.PublishKeys) > 0)
 	if e.installed {
 		return "the role has what a relay needs", err
 	}
 	return "the role has what a migration and a relay need", err
-}
-
-func (e *examination) checkSequence(ctx context.Context) (string, error) {
-	sequence, err := e.schema.Sequence(ctx)
-	const widen = "make the column and the sequence bigint, with NO MAXVALUE"
-	switch {
-	case err != nil:
-		return "", err
-	case sequence.Drawn >= sequence.Limit:
-		return "", status.Problemf(status.MessagesTableUnsupported, "%s has run out of ids: %s", sequence.Name, widen)
-	case sequence.Highest > sequence.Drawn:
-		// RESTART would give the sequence a new file, which starts the log afresh.
-		return "", warnf("%s is at %d, so an INSERT will fail when it reaches row %d: run SELECT setval('%[1]s', %[3]d)",
-			sequence.Name, sequence.Drawn, sequence.Highest)
-	case sequence.Drawn > sequence.Limit/4*3:
-		return "", warnf("%s has %d ids left: %s", sequence.Name, sequence.Limit-sequence.Drawn, widen)
-	}
-	return fmt.Sprintf("%s counts in order, and is at %d", sequence.Name, sequence.Drawn), nil
 }
 
 func (e *examination) checkWrites(ctx context.Context) (string, error) {
@@ -126,7 +88,7 @@ func (e *examination) checkWrites(ctx context.Context) (string, error) {
 		hint = "check that config/cable.yml has the adapter solid_cable, and connects to this database"
 	}
 	if len(writes) == 0 {
-		return "", warnf("the table is empty: %s", hint)
+		return "", inspect.Warnf("the table is empty: %s", hint)
 	}
 	// A later plain row shows that encryption has been turned off.
 	if writes[0].Fault == eventlog.Encrypted {
@@ -135,15 +97,15 @@ func (e *examination) checkWrites(ctx context.Context) (string, error) {
 	}
 	age := max(writes[0].Age, 0).Round(time.Second)
 	if age > time.Hour {
-		return "", warnf("the last message is %s old: %s", age, hint)
+		return "", inspect.Warnf("the last message is %s old: %s", age, hint)
 	}
 	if rails := e.settings.Rails; rails != nil && rails.ChannelPrefix != "" &&
-		!slices.ContainsFunc(writes, func(w postgres.Write) bool { return strings.HasPrefix(w.Channel, rails.ChannelPrefix+":") }) {
-		return "", warnf("no recent channel starts with %q; the last is %.80q: make rails.channelPrefix the channel_prefix of config/cable.yml",
+		!slices.ContainsFunc(writes, func(w inspect.Write) bool { return strings.HasPrefix(w.Channel, rails.ChannelPrefix+":") }) {
+		return "", inspect.Warnf("no recent channel starts with %q; the last is %.80q: make rails.channelPrefix the channel_prefix of config/cable.yml",
 			rails.ChannelPrefix+":", writes[0].Channel)
 	}
-	if i := slices.IndexFunc(writes, func(w postgres.Write) bool { return w.Fault != "" }); i >= 0 {
-		return "", warnf("row %d cannot be delivered (%s): a payload must be JSON in UTF-8, within limits.payloadBytes", writes[i].ID, writes[i].Fault)
+	if i := slices.IndexFunc(writes, func(w inspect.Write) bool { return w.Fault != "" }); i >= 0 {
+		return "", inspect.Warnf("row %d cannot be delivered (%s): a payload must be JSON in UTF-8, within limits.payloadBytes", writes[i].ID, writes[i].Fault)
 	}
 	return fmt.Sprintf("the last message is %s old", age), nil
 }
@@ -171,7 +133,7 @@ func (e *examination) checkCluster(ctx context.Context) (string, error) {
 		}
 	}
 	if len(faults) > 0 {
-		return "", warning(strings.Join(faults, "; "))
+		return "", inspect.Warning(strings.Join(faults, "; "))
 	}
 	return fmt.Sprintf("relays running: %d; consumers: %d", len(shared.Relays), len(shared.Consumers)), nil
 }

@@ -22,15 +22,11 @@ import (
 	"github.com/tidewire/tidewire/internal/relay/console"
 	"github.com/tidewire/tidewire/internal/socket"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/store/postgres"
+	"github.com/tidewire/tidewire/internal/store"
 )
 
 const (
-	// These are for everything but polling, and are opened only as needed.
-	sharedConnections = 3
-	// A connection that timed out takes 15 s to close, and the next poll must not wait for its place.
-	pollingConnections = 2
-	whispersPerSecond  = 2000
+	whispersPerSecond = 2000
 	// These bound what is left after the drain: requests under way, and then goodbyes to the app.
 	windUpTimeout, goodbyeTimeout = time.Second, 5 * time.Second
 )
@@ -48,7 +44,7 @@ type Options struct {
 type Relay struct {
 	replica  string
 	settings *liveSettings
-	store    *postgres.Store
+	store    store.Store
 	hub      *hub.Hub
 	app      *app.Client
 	rooms    *hub.Rooms
@@ -65,16 +61,11 @@ func Serve(drain, stop context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	polling, err := postgres.Open(settings.get().DatabaseURL, settings.get().Database, pollingConnections)
+	polling, shared, err := store.OpenForRelay(settings.get().DatabaseURL, settings.get().Database)
 	if err != nil {
 		return err
 	}
-	shared, err := postgres.Open(settings.get().DatabaseURL, settings.get().Database, sharedConnections)
-	if err != nil {
-		return err
-	}
-	postgres.Share(polling, shared)
-	settings.stores = []*postgres.Store{polling, shared}
+	settings.stores = []store.Store{polling, shared}
 
 	publicListener, err := socket.Listen(stop, "--listen", options.Listen)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
-	"github.com/tidewire/tidewire/internal/store/postgres"
+	"github.com/tidewire/tidewire/internal/store"
 )
 
 const (
@@ -27,7 +27,7 @@ var errUnsettled = errors.New("the settings are still being written")
 // liveSettings follows the config file and the secrets' files, and keeps the last good ones in force.
 type liveSettings struct {
 	path   string
-	stores []*postgres.Store
+	stores []store.Store
 	policy atomic.Pointer[auth.Policy]
 	report atomic.Pointer[status.Config]
 
@@ -105,14 +105,10 @@ func (l *liveSettings) switchDatabases(ctx context.Context, url string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	trial, err := postgres.Open(url, l.get().Database, 1)
-	if err == nil {
-		err = trial.Check(ctx)
-		go trial.Close()
-	}
-	for _, store := range l.stores {
+	err := store.CheckSwitch(ctx, l.get().DatabaseURL, url, l.get().Database)
+	for _, open := range l.stores {
 		if err == nil {
-			err = store.Switch(url)
+			err = open.Switch(url)
 		}
 	}
 	if err != nil {

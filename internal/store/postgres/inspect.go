@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -12,38 +13,45 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/status"
+	"github.com/tidewire/tidewire/internal/store/inspect"
 )
 
-// Inspection asks what a migration or a relay would find out. It only reads, and needs nothing installed.
-type Inspection struct {
-	Store  *Store
-	Config config.Config
-	// Messages is set by installation, which must be called first.
-	Messages pgx.Identifier
-	// Absent is set by Table, if a migration is yet to create it.
-	Absent bool
+// Under shortestTimeout, a statement_timeout ends even the smallest batches.
+const shortestTimeout = 10 * time.Millisecond
+
+// inspection answers doctor's questions.
+type inspection struct {
+	store    *Store
+	settings config.Config
+	// messages is set by Installation.
+	messages pgx.Identifier
+}
+
+// Inspect starts doctor's checks.
+func (s *Store) Inspect(settings config.Config) inspect.Inspection {
+	return &inspection{store: s, settings: settings}
 }
 
 // Installation is Check without what Table says. It also finds tables that a restore or a publication has left unusable.
-func (i *Inspection) Installation(ctx context.Context) (version int, err error) {
-	names := i.Config.Database
-	installed, err := findInstallation(ctx, i.Store.pool(), names)
-	if i.Messages = installed.Messages; i.Messages == nil {
-		i.Messages = strings.Split(names.Table, ".")
+func (i *inspection) Installation(ctx context.Context) (version int, err error) {
+	names := i.settings.Database
+	installed, err := findInstallation(ctx, i.store.pool(), names)
+	if i.messages = installed.Messages; i.messages == nil {
+		i.messages = strings.Split(names.Table, ".")
 	}
 	if err = cmp.Or(err, installed.fits(names.Schema)); err != nil {
 		return installed.Version, explain(err)
 	}
 	var table string
 	var keyless bool
-	err = i.Store.pool().QueryRow(ctx, `
+	err = i.store.pool().QueryRow(ctx, `
 		select c.oid::regclass::text, keyless
 		from pg_class c join pg_namespace n on n.oid = c.relnamespace,
 		  lateral (select relname not in ('installation', 'parked') and not exists (select from pg_index where indrelid = c.oid and indisprimary)) k (keyless)
 		where relkind = 'r' and (nspname = $1 and relname = any ($2::name[]) or array[nspname, relname] = $3::name[])
 		  and (keyless or relreplident <> 'f' and pg_get_replica_identity_index(c.oid) is null and exists (
 		    select from pg_publication_tables t join pg_publication p using (pubname) where (t.schemaname, t.tablename) = (nspname, relname) and pubdelete))
-		order by 1 limit 1`, names.Schema, ownTables, []string(i.Messages)).Scan(&table, &keyless)
+		order by 1 limit 1`, names.Schema, ownTables, []string(i.messages)).Scan(&table, &keyless)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		err = nil
@@ -57,28 +65,29 @@ func (i *Inspection) Installation(ctx context.Context) (version int, err error) 
 }
 
 // Table checks the messages table's shape.
-func (i *Inspection) Table(ctx context.Context) error {
-	messages, err := findTable(ctx, i.Store.pool(), i.Messages)
-	if err != nil {
-		return explain(err)
+func (i *inspection) Table(ctx context.Context) (name string, absent bool, err error) {
+	messages, err := findTable(ctx, i.store.pool(), i.messages)
+	switch {
+	case err != nil:
+		return "", false, explain(err)
+	case messages == nil:
+		return strings.Join(i.messages, "."), true, explain(mayCreateTable(ctx, i.store.pool(), i.messages, i.settings.Rails != nil))
 	}
-	if i.Absent = messages == nil; i.Absent {
-		return explain(mayCreateTable(ctx, i.Store.pool(), i.Messages, i.Config.Rails != nil))
-	}
-	i.Messages = pgx.Identifier{messages.schema, messages.name}
-	return messages.readable()
+	i.messages = pgx.Identifier{messages.schema, messages.name}
+	return messages.String(), false, messages.readable()
 }
 
 // Trimming says why relays may delete no message, or returns "".
-func (i *Inspection) Trimming(ctx context.Context) (obstacle string, err error) {
-	err = i.Store.readPatiently(ctx, `select coalesce(obstacle, '') from tidewire.needed_elsewhere(now())`, nil, &obstacle)
+func (i *inspection) Trimming(ctx context.Context) (obstacle string, err error) {
+	err = i.store.readPatiently(ctx, `select coalesce(obstacle, '') from tidewire.needed_elsewhere(now())`, nil, &obstacle)
 	return obstacle, err
 }
 
-// MissingGrants returns the statements that would let the role relay and, unless installed, migrate.
+// Grants names the statements that would let the role relay and, unless installed, migrate.
 // They are the least, as docs/publishing.md lists them: only a relay that publishes needs to insert.
-func (i *Inspection) MissingGrants(ctx context.Context, installed, publishes bool) (statements []string, err error) {
-	err = i.Store.pool().QueryRow(ctx, `
+func (i *inspection) Grants(ctx context.Context, installed, publishes bool) error {
+	var statements []string
+	err := i.store.pool().QueryRow(ctx, `
 		with own as (select oid from pg_namespace where nspname = $1),
 		messages as (
 		  select c.oid, c.relnamespace from pg_class c join pg_namespace n on n.oid = c.relnamespace
@@ -110,97 +119,107 @@ func (i *Inspection) MissingGrants(ctx context.Context, installed, publishes boo
 		select array(
 		  select format('GRANT %s ON %s TO %I;', string_agg(distinct privilege, ', '), object, current_user)
 		  from needs where not held group by object order by object)`,
-		i.Config.Database.Schema, strings.Join(i.Messages[:len(i.Messages)-1], ""), i.Messages[len(i.Messages)-1], installed, publishes,
+		i.settings.Database.Schema, strings.Join(i.messages[:len(i.messages)-1], ""), i.messages[len(i.messages)-1], installed, publishes,
 	).Scan(&statements)
-	return statements, explain(err)
-}
-
-// Sequence is what numbers the messages.
-type Sequence struct {
-	Name string
-	// Drawn is the last id handed out, Highest the highest in the table, and Limit the last that there can be.
-	Drawn, Highest, Limit int64
+	if len(statements) > 0 {
+		return status.Problemf(status.PermissionDenied, "have the owner run: %s", strings.Join(statements, " "))
+	}
+	return explain(err)
 }
 
 // Sequence refuses what the SQL function numbering refuses, which is not there before the first migration.
-func (i *Inspection) Sequence(ctx context.Context) (sequence Sequence, err error) {
-	table := i.Messages.Sanitize()
+func (i *inspection) Sequence(ctx context.Context) (found string, err error) {
+	var name string
+	// drawn is the last id handed out, highest the highest in the table, and limit the last that there can be.
+	var drawn, highest, limit int64
+	table := i.messages.Sanitize()
 	var orderly bool
-	err = i.Store.pool().QueryRow(ctx, `
+	err = i.store.pool().QueryRow(ctx, `
 		select seqrelid::regclass::text, seqcache = 1 and seqincrement > 0,
 		  least(seqmax, case when atttypid = 'integer'::regtype then 2147483647 end)
 		from pg_sequence, pg_attribute
 		where seqrelid = pg_get_serial_sequence($1, 'id')::regclass and attrelid = $1::regclass and attname = 'id'`, table,
-	).Scan(&sequence.Name, &orderly, &sequence.Limit)
+	).Scan(&name, &orderly, &limit)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
-		return sequence, status.Problemf(status.MessagesTableUnsupported,
-			"%s.id owns no sequence: run ALTER SEQUENCE ... OWNED BY %[1]s.id", strings.Join(i.Messages, "."))
+		return "", status.Problemf(status.MessagesTableUnsupported,
+			"%s.id owns no sequence: run ALTER SEQUENCE ... OWNED BY %[1]s.id", strings.Join(i.messages, "."))
 	case err != nil:
-		return sequence, explain(err)
+		return "", explain(err)
 	case !orderly:
-		return sequence, status.Problemf(status.MessagesTableUnsupported,
-			"sequence %s hands out ids out of order, which would lose messages: run ALTER SEQUENCE %[1]s CACHE 1 INCREMENT 1", sequence.Name)
+		return "", status.Problemf(status.MessagesTableUnsupported,
+			"sequence %s hands out ids out of order, which would lose messages: run ALTER SEQUENCE %[1]s CACHE 1 INCREMENT 1", name)
 	}
 	// The sequence is read after the statement's snapshot is taken, so it covers every row that drew an id.
-	err = i.Store.pool().QueryRow(ctx, `select last_value - (not is_called)::integer, (select coalesce(max(id), 0) from `+table+`) from `+sequence.Name).
-		Scan(&sequence.Drawn, &sequence.Highest)
-	return sequence, explain(err)
-}
-
-// Write is a row of the messages table, without its payload.
-type Write struct {
-	ID      int64
-	Channel string
-	Age     time.Duration
-	Fault   eventlog.Fault
+	err = i.store.pool().QueryRow(ctx, `select last_value - (not is_called)::integer, (select coalesce(max(id), 0) from `+table+`) from `+name).
+		Scan(&drawn, &highest)
+	const widen = "make the column and the sequence bigint, with NO MAXVALUE"
+	switch {
+	case err != nil:
+		return "", explain(err)
+	case drawn >= limit:
+		return "", status.Problemf(status.MessagesTableUnsupported, "%s has run out of ids: %s", name, widen)
+	case highest > drawn:
+		// RESTART would give the sequence a new file, which starts the log afresh.
+		return "", inspect.Warnf("%s is at %d, so an INSERT will fail when it reaches row %d: run SELECT setval('%[1]s', %[3]d)", name, drawn, highest)
+	case drawn > limit/4*3:
+		return "", inspect.Warnf("%s has %d ids left: %s", name, limit-drawn, widen)
+	}
+	return fmt.Sprintf("%s counts in order, and is at %d", name, drawn), nil
 }
 
 // RecentWrites returns the table's last rows, newest first.
-func (i *Inspection) RecentWrites(ctx context.Context, most int) ([]Write, error) {
+func (i *inspection) RecentWrites(ctx context.Context, most int) ([]inspect.Write, error) {
 	// A timestamp without a time zone is in UTC, as Rails and the SQL function publish write it.
-	return collect(ctx, i.Store, `
+	return collect(ctx, i.store, `
 		select id, channel, extract(epoch from now()) - extract(epoch from created_at), octet_length(payload) > $2::bigint,
 		  case when octet_length(payload) <= $2::bigint then payload end
-		from `+i.Messages.Sanitize()+` order by id desc limit $1`, []any{most, i.Config.Limits.PayloadBytes}, func(found pgx.CollectableRow) (write Write, err error) {
-		var stored row
+		from `+i.messages.Sanitize()+` order by id desc limit $1`, []any{most, i.settings.Limits.PayloadBytes}, func(found pgx.CollectableRow) (inspect.Write, error) {
+		var id int64
+		var stored eventlog.Row
 		var seconds float64
 		var tooLarge bool
-		err = found.Scan(&write.ID, &stored.channel, &seconds, &tooLarge, &stored.payload)
-		write.Channel, write.Age, write.Fault = string(stored.channel), time.Duration(seconds*float64(time.Second)), eventlog.TooLarge
-		if !tooLarge {
-			write.Fault = eventlog.Inspect(stored.payload)
-		}
-		return write, err
+		err := found.Scan(&id, &stored.Channel, &seconds, &tooLarge, &stored.Payload)
+		return inspect.NewWrite(id, stored, time.Duration(seconds*float64(time.Second)), tooLarge), err
 	})
 }
 
-// Session is where a URL leads.
-type Session struct {
-	Version, Database, Role string
-	// Connections is the most that the role may have to this database, if nobody else has any.
-	Connections int
-	// StatementTimeout is 0 if there is none.
-	StatementTimeout time.Duration
-	// ClockAhead is how far the server's clock is at least ahead of this one, and negative if it is behind.
-	ClockAhead time.Duration
-}
-
 // Server fails unless the server is a primary that takes writes.
-func (i *Inspection) Server(ctx context.Context) (session Session, err error) {
+func (i *inspection) Server(ctx context.Context) (inspect.Server, error) {
+	var version, database, role string
+	var statementTimeout time.Duration
+	// connections is the most that the role may have to this database, if nobody else has any.
+	var connections int
 	var readOnly bool
 	var now time.Time
 	asked := time.Now()
-	err = i.Store.pool().QueryRow(ctx, `
+	err := i.store.pool().QueryRow(ctx, `
 		select split_part(current_setting('server_version'), ' ', 1), current_database(), current_user,
 		  current_setting('transaction_read_only')::boolean, now(), current_setting('statement_timeout')::interval,
 		  least(current_setting('max_connections')::integer, (
 		    select least(nullif(rolconnlimit, -1), nullif(datconnlimit, -1)) from pg_roles, pg_database
 		    where rolname = session_user and not rolsuper and datname = current_database()))`,
-	).Scan(&session.Version, &session.Database, &session.Role, &readOnly, &now, &session.StatementTimeout, &session.Connections)
-	session.ClockAhead = max(time.Until(now), 0) + min(now.Sub(asked), 0)
+	).Scan(&version, &database, &role, &readOnly, &now, &statementTimeout, &connections)
+	server := inspect.Server{
+		Description: fmt.Sprintf("PostgreSQL %s, a primary; database %s as %s", version, database, role),
+		ClockAhead:  max(time.Until(now), 0) + min(now.Sub(asked), 0),
+	}
 	if readOnly {
 		err = errReadOnly
 	}
-	return session, explain(err)
+	if err != nil {
+		return server, explain(err)
+	}
+	// The schema's check is the one that knows which versions and encodings will do.
+	switch err := i.store.Check(ctx); {
+	case err != nil && status.ProblemOf(err).Reason == status.DatabaseUnsupported:
+		return server, err
+	case statementTimeout > 0 && statementTimeout < shortestTimeout:
+		return server, status.Problemf(status.DatabaseError,
+			"a statement_timeout of %s leaves relays no time to work: run ALTER ROLE %q SET statement_timeout = '1s'", statementTimeout, role)
+	case connections < inspect.ConnectionsPerRelay:
+		return server, inspect.Warnf("the connection limit for %s is %d, and a relay uses up to %d: its polling, replays and publishing will take turns, "+
+			"and another relay may get no connection; raise the limit", role, connections, inspect.ConnectionsPerRelay)
+	}
+	return server, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
+	"github.com/tidewire/tidewire/internal/store/inspect"
 )
 
 const (
@@ -50,10 +51,9 @@ func (i installation) fits(schema string) error {
 	case i.Messages == nil && (i.Version > 0 || i.TablesOnly):
 		return status.Problemf(status.SchemaMissing, "schema %s has its tables but not its data, as after loading a schema dump: run tidewire migrate", schema)
 	case i.Messages == nil:
-		return status.Problemf(status.SchemaMissing, "schema %s is not installed in this database: run tidewire migrate", schema)
+		return inspect.NotInstalled(schema)
 	case i.Version < SchemaVersion:
-		return status.Problemf(status.SchemaOutdated,
-			"schema %s is at version %d and this relay needs %d: run tidewire migrate", schema, i.Version, SchemaVersion)
+		return inspect.Outdated(schema, i.Version, SchemaVersion)
 	case i.Functions < FunctionsVersion:
 		return status.Problemf(status.SchemaOutdated,
 			"the functions of schema %s are at version %d and this relay needs %d: run tidewire migrate", schema, i.Functions, FunctionsVersion)
@@ -72,8 +72,7 @@ func checkInstallation(ctx context.Context, db querier, names config.Database) (
 		return installed, err
 	}
 	if messages == nil {
-		return installed, status.Problemf(status.MessagesTableMissing,
-			"table %s is gone: restore it, or run tidewire migrate", strings.Join(installed.Messages, "."))
+		return installed, inspect.TableGone(strings.Join(installed.Messages, "."))
 	}
 	return installed, messages.readable()
 }
@@ -113,9 +112,7 @@ func findInstallation(ctx context.Context, db querier, names config.Database) (i
 		return installed, nil
 	}
 	if wanted := strings.Split(names.Table, "."); err == nil && !slices.Equal(wanted, installed.Messages[2-len(wanted):]) {
-		err = status.Problemf(status.MessagesTableUnsupported,
-			"schema %s serves table %s, not %s: correct database.table, or give that table its own database.schema",
-			names.Schema, strings.Join(installed.Messages, "."), names.Table)
+		err = inspect.OtherTable(names.Schema, strings.Join(installed.Messages, "."), names.Table)
 	}
 	return installed, err
 }

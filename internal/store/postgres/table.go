@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tidewire/tidewire/internal/status"
+	"github.com/tidewire/tidewire/internal/store/inspect"
 )
 
 // table is the messages table as the catalog describes it.
@@ -43,9 +44,7 @@ func findTable(ctx context.Context, db querier, name pgx.Identifier) (*table, er
 // mayCreateTable says why a migration must not, or cannot, create a table that is absent.
 func mayCreateTable(ctx context.Context, db querier, name pgx.Identifier, ownedByRails bool) error {
 	if ownedByRails {
-		return status.Problemf(status.MessagesTableMissing,
-			"table %s is not in this database: point DATABASE_URL at Solid Cable's, which is a separate one (cable) by default",
-			strings.Join(name, "."))
+		return inspect.RailsTableMissing(strings.Join(name, "."))
 	}
 	if len(name) == 2 {
 		return nil
@@ -70,22 +69,9 @@ func (t *table) readable() error {
 }
 
 func (t *table) validate() error {
-	if t.columns["channel"] == "text" && t.columns["payload"] == "text" {
-		return status.Problemf(status.MessagesTableUnsupported,
-			"table %s is from Solid Cable 2 or older: upgrade the gem to 3.0 or later, then run bin/rails solid_cable:update and bin/rails db:migrate", t)
-	}
-	wanted := map[string]string{"id": "bigint", "channel": "bytea", "payload": "bytea", "channel_hash": "bigint", "created_at": "timestamp"}
-	for _, column := range []string{"id", "channel", "payload", "channel_hash", "created_at"} {
-		if actual := t.columns[column]; !strings.HasPrefix(actual, wanted[column]) && (column != "id" || actual != "integer") {
-			return status.Problemf(status.MessagesTableUnsupported,
-				"table %s is not Solid Cable's: it needs a column %s of type %s", t, column, wanted[column])
-		}
-	}
-	for _, column := range t.mandatory {
-		if wanted[column] == "" && column != "updated_at" {
-			return status.Problemf(status.MessagesTableUnsupported,
-				"table %s has a column %s that Tidewire cannot fill: give it a default or allow NULL", t, column)
-		}
-	}
-	return nil
+	binary := []string{"bytea"}
+	shape := inspect.Table{Name: t.String(), Columns: t.columns, Mandatory: t.mandatory}
+	return shape.Validate(inspect.Types{
+		ID: []string{"bigint", "integer"}, Channel: binary, Payload: binary, ChannelHash: []string{"bigint"}, CreatedAt: []string{"timestamp"},
+	})
 }

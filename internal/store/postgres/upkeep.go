@@ -25,9 +25,8 @@ func (s *Store) Trim(ctx context.Context, retention time.Duration) (deleted int,
 
 // firstSeen is when Observe first saw each gap and transaction. The database does not show every role their age.
 type firstSeen struct {
-	lowestGap      int64
-	lowestGapSince time.Time
-	transactions   map[string]time.Time
+	lowestGap    eventlog.GapAge
+	transactions map[string]time.Time
 }
 
 // Observe lists the publishers open for longer than window, and the relays heard from within alive. Calls must not overlap.
@@ -46,10 +45,7 @@ func (s *Store) Observe(ctx context.Context, retention, window, alive time.Durat
 	}
 
 	now := time.Now()
-	if found.LowestGap != o.lowestGap || found.OpenGaps == 0 {
-		o.lowestGap, o.lowestGapSince = found.LowestGap, now
-	}
-	found.OldestGapSeconds = now.Sub(o.lowestGapSince).Seconds()
+	found.OldestGapSeconds = o.lowestGap.Seconds(found.OpenGaps, found.LowestGap)
 
 	openSince := map[string]time.Time{}
 	for _, open := range found.OpenPublishers {
