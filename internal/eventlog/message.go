@@ -22,7 +22,9 @@ type Message struct {
 	ID      int64
 	Channel string
 	// Payload is JSON in UTF-8, unless there is a Fault.
-	Payload  []byte
+	Payload []byte
+	// Deflated is the payload compressed, if the hub has found that worth doing. A store leaves it nil.
+	Deflated []byte
 	Excluded []Address
 	Fault    Fault
 }

@@ -66,6 +66,7 @@ func (h *Hub) load(ctx context.Context, entries []eventlog.Entry, loaded map[int
 	}
 	return h.poller.call(ctx, func(ctx context.Context) error {
 		messages, err := h.poller.store.Load(ctx, h.own, wanted, limits.PayloadBytes)
+		h.deflate(messages)
 		for _, message := range messages {
 			loaded[message.Position] = message
 		}

@@ -44,7 +44,9 @@ func (r *recent) since(position int64) []*eventlog.Message {
 	return r.messages[sort.Search(len(r.messages), func(i int) bool { return r.messages[i].Position > position }):]
 }
 
-func weight(message *eventlog.Message) int { return len(message.Payload) + messageOverhead }
+func weight(message *eventlog.Message) int {
+	return len(message.Payload) + len(message.Deflated) + messageOverhead
+}
 
 func (h *Hub) recentFits(r *recent, more int) bool {
 	return r.bytes+more <= maxRecentBytes && h.recentBytes+more <= maxAllRecentBytes
@@ -130,6 +132,7 @@ func (r *replay) gather(ctx context.Context, limit int) (count int, err error) {
 			messages, fits, err = h.history.store.History(ctx, own, span, whole, h.settings().Limits.PayloadBytes)
 		}
 		if err == nil && fits {
+			h.deflate(messages)
 			h.Do(func(*Turn) {
 				// After a restart of the log, the same positions mean other messages.
 				if r.subscription.conn.ClosedFor() == nil {

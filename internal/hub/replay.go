@@ -148,6 +148,7 @@ func (r *replay) sendPage(ctx context.Context) (err error) {
 			messages, all, err := h.history.store.History(call, own, span, h.pageSize(), h.settings().Limits.PayloadBytes)
 			var sent int
 			if err == nil {
+				h.deflate(messages)
 				r.inTurn(ctx, func(t *Turn) { sent, err = r.send(t, messages) })
 			}
 			if err == nil && all && sent == len(messages) {

@@ -37,6 +37,8 @@ type Request struct {
 	History *History
 	// Silent says that the receiver sends the client nothing, so that it never waits for room.
 	Silent bool
+	// Inflates says that the form uses a message's Deflated, which is made only on channels where one does.
+	Inflates bool
 }
 
 // History is a client's request for earlier messages.
@@ -68,6 +70,8 @@ type channel struct {
 	recent      *recent
 	subscribers int
 	deliveries  int64
+	// deflates outlasts the subscriber that set it, so that recent messages are compressed for its return.
+	deflates bool
 }
 
 // group is a channel's live subscriptions of one form.
@@ -91,6 +95,7 @@ func (t *Turn) Subscribe(conn *Conn, request Request) *Subscription {
 	}
 	subscription.channel = h.channel(request.Channel)
 	subscription.channel.subscribers++
+	subscription.channel.deflates = subscription.channel.deflates || request.Inflates
 	t.countSubscriptions(1)
 	conn.subscriptions = append(conn.subscriptions, subscription)
 

@@ -37,10 +37,11 @@ type Peer interface {
 }
 
 // ReadMessage reads a text message. It returns nil, and no error, after a control frame between messages.
-func ReadMessage(source io.Reader, peer Peer) (message []byte, err error) {
-	state, controls := ws.StateServerSide, 0
+// If the handshake agreed that the peer deflates, both a message and what it inflates to are reserved.
+func ReadMessage(source io.Reader, peer Peer, deflates bool) (message []byte, err error) {
+	state, controls, deflated := ws.StateServerSide, 0, false
 	for frames := 0; frames < maxFrames && controls <= maxControls; frames++ {
-		header, err := readHeader(source, state)
+		header, err := readHeader(source, state, deflates)
 		if err != nil {
 			return nil, err
 		}
@@ -54,21 +55,32 @@ func ReadMessage(source io.Reader, peer Peer) (message []byte, err error) {
 		if message, err = appendPayload(message, source, header, peer); err != nil {
 			return nil, err
 		}
-		if header.Fin {
-			if !utf8.Valid(message) {
-				return nil, &CloseError{ws.StatusInvalidFramePayloadData, "text is not UTF-8"}
-			}
-			return message, nil
+		if deflated = deflated || header.Rsv1(); header.Fin {
+			return textOf(message, deflated, peer)
 		}
 		state = state.Set(ws.StateFragmented)
 	}
 	return nil, &CloseError{ws.StatusMessageTooBig, "too many fragments"}
 }
 
-func readHeader(source io.Reader, state ws.State) (ws.Header, error) {
+func textOf(message []byte, deflated bool, peer Peer) (_ []byte, err error) {
+	if deflated {
+		message, err = inflate(message, peer)
+	}
+	if !utf8.Valid(message) {
+		return nil, &CloseError{ws.StatusInvalidFramePayloadData, "text is not UTF-8"}
+	}
+	return message, err
+}
+
+func readHeader(source io.Reader, state ws.State, deflates bool) (ws.Header, error) {
 	header, err := ws.ReadHeader(source)
 	if err != nil && !errors.Is(err, ws.ErrHeaderLengthMSB) {
 		return header, err
+	}
+	// Only a message's first frame may say that it is compressed.
+	if deflates && header.Rsv == compressedBit && (header.OpCode == ws.OpText || header.OpCode == ws.OpBinary) {
+		state = state.Set(ws.StateExtended)
 	}
 	if err == nil {
 		err = ws.CheckHeader(header, state)

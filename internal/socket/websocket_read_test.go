@@ -22,6 +22,7 @@ const limit = 100_000
 type peer struct {
 	reserved int
 	pings    []string
+	deflates bool
 }
 
 func (p *peer) Reserve(n, total int) error {
@@ -48,7 +49,7 @@ func closeFrame(code ws.StatusCode, reason string) []byte {
 func claim(length ...byte) []byte { return slices.Concat([]byte{0x81, 0xff}, length, []byte("mask")) }
 
 func read(from *peer, frames ...[]byte) (string, error) {
-	message, err := socket.ReadMessage(iotest.OneByteReader(bytes.NewReader(slices.Concat(frames...))), from)
+	message, err := socket.ReadMessage(iotest.OneByteReader(bytes.NewReader(slices.Concat(frames...))), from, from.deflates)
 	return string(message), err
 }
 
@@ -123,7 +124,7 @@ func FuzzReadMessage(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte) {
 		for source := bytes.NewReader(input); ; {
 			from := &peer{}
-			message, err := socket.ReadMessage(source, from)
+			message, err := socket.ReadMessage(source, from, false)
 			if from.reserved > 2*len(input)+4096 || len(message) > from.reserved || !utf8.Valid(message) {
 				t.Fatalf("reserved %d bytes for %q", from.reserved, message)
 			}

@@ -7,9 +7,11 @@ import (
 )
 
 // TextFrame makes one text frame of three parts. Only the head is copied.
-func TextFrame(head string, body, tail []byte) *Frame {
+func TextFrame(head string, body, tail []byte) *Frame { return textFrame(0, head, body, tail) }
+
+func textFrame(reservedBits byte, head string, body, tail []byte) *Frame {
 	start := bytes.NewBuffer(make([]byte, 0, 10+len(head)))
-	_ = ws.WriteHeader(start, ws.Header{Fin: true, OpCode: ws.OpText, Length: int64(len(head) + len(body) + len(tail))})
+	_ = ws.WriteHeader(start, ws.Header{Fin: true, Rsv: reservedBits, OpCode: ws.OpText, Length: int64(len(head) + len(body) + len(tail))})
 	start.WriteString(head)
 	return &Frame{Head: start.Bytes(), Body: body, Tail: tail}
 }

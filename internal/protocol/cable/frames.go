@@ -41,7 +41,11 @@ func (id identity) confirmation() *socket.Frame { return id.reply("confirm_subsc
 
 // message wraps a JSON value. fields is empty, or ends in a comma.
 func (id identity) message(fields string, value []byte) *socket.Frame {
-	return socket.TextFrame(`{"identifier":`+string(id)+`,`+fields+`"message":`, value, closingBrace)
+	return socket.TextFrame(id.opening(fields), value, closingBrace)
+}
+
+func (id identity) opening(fields string) string {
+	return `{"identifier":` + string(id) + `,` + fields + `"message":`
 }
 
 // form is the frame for one identifier. In the extended protocol it carries the stream and a sealed cursor.
@@ -50,6 +54,15 @@ type form struct {
 	quotedStream string
 	channelHash  int64
 	sealer       *auth.Sealer
+	deflates     bool
+}
+
+// wrap uses the message's compressed payload, if it has one and the client can take it.
+func (f form) wrap(fields string, message *eventlog.Message) *socket.Frame {
+	if f.deflates && message.Deflated != nil {
+		return socket.DeflatedFrame(f.opening(fields), message.Deflated, closingBrace)
+	}
+	return f.message(fields, message.Payload)
 }
 
 const sealLength = 12
@@ -60,10 +73,10 @@ func (f form) seal(position int64) string {
 
 func (f form) Encode(message *eventlog.Message) *socket.Frame {
 	if f.quotedStream == "" {
-		return f.message("", message.Payload)
+		return f.wrap("", message)
 	}
-	return f.message(`"stream_id":`+f.quotedStream+`,"epoch":"`+message.Epoch.String()+"-"+f.seal(message.Position)+
-		`","offset":`+strconv.FormatInt(message.Position, 10)+`,`, message.Payload)
+	return f.wrap(`"stream_id":`+f.quotedStream+`,"epoch":"`+message.Epoch.String()+"-"+f.seal(message.Position)+
+		`","offset":`+strconv.FormatInt(message.Position, 10)+`,`, message)
 }
 
 // lastFrame keeps the last frame made for a room, since most of its listeners need the same one. It is used only in turns.

@@ -24,6 +24,8 @@ const (
 
 	// The stock client repeats each unanswered subscribe twice a second, so a repeat counts for less.
 	repeatsPerCommand = 16
+	// A client that compresses can send a large command at no cost to itself, so such a command counts for more.
+	inflatedBytesPerRepeat = 1 << 10
 
 	tryAgainLater ws.StatusCode = 1013
 )
@@ -77,7 +79,7 @@ func (c *session) readJob() (job, error) {
 	if err := c.Reserve(readOverhead, 0); err != nil {
 		return job{}, err
 	}
-	message, err := socket.ReadMessage(&c.input, c)
+	message, err := socket.ReadMessage(&c.input, c, c.deflates)
 	if err != nil {
 		return job{}, err
 	}
@@ -85,6 +87,8 @@ func (c *session) readJob() (job, error) {
 	run, repeat := c.parse(message, received)
 	if repeat && len(message) <= maxIdentifierBytes {
 		cost = 1
+	} else if c.deflates {
+		cost = max(cost, min(len(message)/inflatedBytesPerRepeat, c.commands.Burst()))
 	}
 	if !c.commands.AllowN(received, cost) {
 		return job{}, errTooFast

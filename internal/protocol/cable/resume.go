@@ -118,7 +118,7 @@ func (f cursorForm) fields(at eventlog.Cursor) string {
 }
 
 func (f cursorForm) Encode(message *eventlog.Message) *socket.Frame {
-	return f.message(f.fields(message.Cursor), message.Payload)
+	return f.wrap(f.fields(message.Cursor), message)
 }
 
 // notice is a frame about a stream. fields ends in a comma, and kind is the type with any further fields.
@@ -157,9 +157,9 @@ func (r *resumer) open(t *hub.Turn, s *subscription, names []string, after event
 		}
 		channel := s.channelOf(name)
 		hash := eventlog.ChannelHash(channel)
-		wire := cursorForm{form{identity: s.identity, channelHash: hash, sealer: c.server.Hub.Sealer()}, strconv.FormatUint(uint64(hash), 36)}
+		wire := cursorForm{form{identity: s.identity, channelHash: hash, sealer: c.server.Hub.Sealer(), deflates: c.deflates}, strconv.FormatUint(uint64(hash), 36)}
 		opened := &cursorStream{&stream{name: name, session: c}, wire}
-		request := hub.Request{Channel: channel, Form: wire, Receiver: opened, After: after, History: s.resume.claim(wire, policy)}
+		request := hub.Request{Channel: channel, Form: wire, Receiver: opened, After: after, History: s.resume.claim(wire, policy), Inflates: c.deflates}
 		if opened.subscription = t.Subscribe(c.conn, request); request.History == nil && !opened.subscription.Live() {
 			opened.sendCursor(t, after)
 		}

@@ -44,10 +44,11 @@ type Server struct {
 	reachedPing reachedPingFrame
 }
 
-// offer is what a client says of itself through subprotocols.
+// offer is what a client says of itself through subprotocols and extensions.
 type offer struct {
 	protocol string
 	stock    bool
+	deflates bool
 	token    string
 	// others are the app's own.
 	others []string
@@ -88,8 +89,8 @@ func (s *Server) ServeHTTP(response http.ResponseWriter, request *http.Request) 
 	}
 
 	offered := readOffer(request)
-	accepted := socket.AcceptWebSocket(response, request, offered.protocol)
-	if accepted == nil {
+	var accepted *socket.Frame
+	if accepted, offered.deflates = socket.AcceptWebSocket(response, request, offered.protocol); accepted == nil {
 		return
 	}
 	// Before the hijack, while a shutdown still waits for this request.
@@ -108,7 +109,7 @@ func (s *Server) open(peer socket.Conn, input socket.Input, accepted *socket.Fra
 	sid := clock.sid()
 	c := &session{
 		server: s, peer: peer, input: input,
-		extended: offered.protocol == extendedProtocol, stock: offered.stock, clock: clock,
+		extended: offered.protocol == extendedProtocol, stock: offered.stock, deflates: offered.deflates, clock: clock,
 		commands: *newCommandLimiter(policy.Limits), requested: map[string]*subscription{},
 	}
 	c.account.Owner = c

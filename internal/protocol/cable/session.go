@@ -34,7 +34,9 @@ type session struct {
 	conn   *hub.Conn
 	// extended is the protocol; stock is the client, which repeats a subscribe until it is answered.
 	extended, stock bool
-	resumer         *resumer
+	// deflates says that messages may be compressed, in both directions.
+	deflates bool
+	resumer  *resumer
 	// A Rails app is reached by rpc or over a link, or there is none.
 	rpc  *app.RPCSession
 	link *link

@@ -84,7 +84,7 @@ func (s *subscription) openStreams(t *hub.Turn, names []string, after eventlog.C
 		if s.hasStream(name) {
 			continue
 		}
-		opened, wire := &stream{name: name, session: c, reply: answer}, form{identity: s.identity}
+		opened, wire := &stream{name: name, session: c, reply: answer}, form{identity: s.identity, deflates: c.deflates}
 		channel := s.channelOf(name)
 		if c.extended {
 			wire.quotedStream, wire.channelHash, wire.sealer = quote(name), eventlog.ChannelHash(channel), c.server.Hub.Sealer()
@@ -92,7 +92,7 @@ func (s *subscription) openStreams(t *hub.Turn, names []string, after eventlog.C
 		if answer != nil {
 			answer.waiting++
 		}
-		request := hub.Request{Channel: channel, Form: wire, Receiver: opened, After: after}
+		request := hub.Request{Channel: channel, Form: wire, Receiver: opened, After: after, Inflates: c.deflates}
 		if opened.quiet = s.usesSince && (asked == nil || asked.cursors[name] == nil); opened.quiet {
 			c.clock.quietStreams++
 			c.clock.outdated = c.clock.outdated || asked == nil

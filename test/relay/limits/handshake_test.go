@@ -37,6 +37,8 @@ var _ = DescribeTable("A WebSocket handshake gets the same answers", func(send f
 	Expect(answerTo("dGhl", "")).To(And(HaveHTTPStatus(http.StatusBadRequest), HaveHTTPBody(ContainSubstring("Sec-WebSocket-Key"))))
 	Expect(answerTo(", Upgrade", "")).To(And(HaveHTTPStatus(http.StatusBadRequest), HaveHTTPBody(ContainSubstring("a proxy must pass on"))))
 	Expect(answerTo("\r\n", "\r\nOrigin: https://elsewhere.example\r\n")).To(HaveHTTPStatus(http.StatusForbidden))
+	Expect(answerTo("\r\n", "\r\nSec-WebSocket-Extensions: permessage-deflate; client_max_window_bits\r\n")).To(
+		HaveHTTPHeaderWithValue("Sec-WebSocket-Extensions", "permessage-deflate; server_no_context_takeover; client_no_context_takeover"))
 	Expect(answerTo("/cable", "/shop/websocket")).To(HaveHTTPStatus(http.StatusSwitchingProtocols))
 	Expect(answerTo("HTTP/1.1", "HTTP/1.0")).To(HaveHTTPStatus(http.StatusSwitchingProtocols))
 },

@@ -87,7 +87,7 @@ var _ = Describe("Limits", func() {
 		By("taking a command in fragments that came with the handshake, and answering a ping among them")
 		command := `{"command":"subscribe","identifier":` + fmt.Sprintf("%q}", wire.Public("chat"))
 		conn := dialTCP(r, "GET /cable HTTP/1.1\r\nHost: relay\r\nConnection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n"+
-			"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Extensions: permessage-deflate\r\n\r\n"+
+			"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Extensions: x-webkit-deflate-frame\r\n\r\n"+
 			string(maskedFrame(ws.NewFrame(ws.OpText, false, []byte(command[:9]))))+string(maskedFrame(ws.NewPingFrame([]byte("here?"))))+
 			string(maskedFrame(ws.NewFrame(ws.OpContinuation, true, []byte(command[9:])))))
 		source := bufio.NewReader(conn)

@@ -11,6 +11,7 @@ package proxy
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tidewire/tidewire/test/support/process"
@@ -20,6 +21,8 @@ import (
 type Proxy struct {
 	// Addr is host:port, and URL is http://host:port.
 	Addr, URL string
+
+	toClients atomic.Int64
 
 	mu       sync.Mutex
 	changed  *sync.Cond
@@ -100,6 +103,9 @@ func (p *Proxy) Connections() int {
 	return len(p.clients)
 }
 
+// BytesToClients counts what has been passed on to all clients so far.
+func (p *Proxy) BytesToClients() int { return int(p.toClients.Load()) }
+
 // Close ends the proxy and its connections.
 func (p *Proxy) Close() {
 	p.Refuse()
@@ -173,6 +179,9 @@ func (p *Proxy) forward(client *net.TCPConn, from, to net.Conn) {
 		n, err := from.Read(buffer)
 		if !p.admit(client) || err != nil {
 			return
+		}
+		if to == client {
+			p.toClients.Add(int64(n))
 		}
 		if _, err := to.Write(buffer[:n]); err != nil {
 			return
