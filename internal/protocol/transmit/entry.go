@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 
 	"github.com/tidewire/tidewire/internal/eventlog"
+	"github.com/tidewire/tidewire/internal/protocol/sse"
 )
 
 // The kinds of control entry that are addressed to a stream. The body of a subscribe or an unsubscribe
@@ -28,36 +29,36 @@ func (g grant) channel() string { return cmp.Or(g.Signed, g.Name) }
 
 func subscribeEntry(address eventlog.Address, granted grant) eventlog.Control {
 	encoded, _ := json.Marshal(granted) // Strings always encode.
-	return eventlog.Control{Kind: subscribeKind, Address: address, Body: append([]byte(tagOf(granted.Name)), encoded...)}
+	return eventlog.Control{Kind: subscribeKind, Address: address, Body: append([]byte(sse.TagOf(granted.Name)), encoded...)}
 }
 
 func unsubscribeEntry(address eventlog.Address, name string) eventlog.Control {
-	return eventlog.Control{Kind: unsubscribeKind, Address: address, Body: []byte(tagOf(name))}
+	return eventlog.Control{Kind: unsubscribeKind, Address: address, Body: []byte(sse.TagOf(name))}
 }
 
 // change is a subscribe or an unsubscribe, as the holder of the stream reads it.
 type change struct {
-	tag       tag
+	tag       sse.Tag
 	subscribe bool
 	// at is the cursor that stood before the entry.
 	at eventlog.Cursor
 	// granted is missing from a change that was recalled, so that no stream inherits an authorization.
 	granted grant
-	form    form
+	form    sse.JSON
 }
 
 func recalledChange(entry eventlog.Recalled) (_ change, ok bool) {
-	if len(entry.Body) < tagLength || entry.Kind != subscribeKind && entry.Kind != unsubscribeKind {
+	if len(entry.Body) < sse.TagLength || entry.Kind != subscribeKind && entry.Kind != unsubscribeKind {
 		return change{}, false
 	}
-	return change{tag: tag(entry.Body[:tagLength]), subscribe: entry.Kind == subscribeKind, at: entry.Anchor}, true
+	return change{tag: sse.Tag(entry.Body[:sse.TagLength]), subscribe: entry.Kind == subscribeKind, at: entry.Anchor}, true
 }
 
 func heardChange(entry eventlog.Control, at eventlog.Cursor) (heard change, ok bool) {
 	heard, ok = recalledChange(eventlog.Recalled{Kind: entry.Kind, Body: entry.Body, Anchor: at})
 	if ok && heard.subscribe {
-		ok = json.Unmarshal(entry.Body[tagLength:], &heard.granted) == nil && heard.granted.Name != ""
-		heard.form = formFor(heard.granted.Name)
+		ok = json.Unmarshal(entry.Body[sse.TagLength:], &heard.granted) == nil && heard.granted.Name != ""
+		heard.form = sse.Envelope(heard.granted.Name)
 	}
 	return heard, ok
 }

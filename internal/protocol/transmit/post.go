@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/protocol/sse"
 )
 
 const (
@@ -41,11 +42,11 @@ func parsePost(body []byte) (post posted, err error) {
 func readPost(response http.ResponseWriter, request *http.Request) (post posted, ok bool) {
 	body, err := io.ReadAll(http.MaxBytesReader(response, request.Body, maxBodyBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		refuse(response, http.StatusRequestEntityTooLarge, metrics.RefusedBadRequest, fmt.Sprintf("the body is larger than %d bytes", maxBodyBytes))
+		sse.Refuse(response, http.StatusRequestEntityTooLarge, metrics.RefusedBadRequest, fmt.Sprintf("the body is larger than %d bytes", maxBodyBytes))
 		return post, false
 	}
 	if post, err = parsePost(body); err != nil {
-		refuse(response, http.StatusBadRequest, metrics.RefusedBadRequest, err.Error())
+		sse.Refuse(response, http.StatusBadRequest, metrics.RefusedBadRequest, err.Error())
 	}
 	return post, err == nil
 }
@@ -63,7 +64,7 @@ func (s *Server) subscribe(response http.ResponseWriter, request *http.Request) 
 	granted, public, err := s.authorize(ctx, post, response, request)
 	if refusal, refused := errors.AsType[denial](err); refused {
 		// Transmit's own status for a refusal.
-		refuse(response, http.StatusBadRequest, metrics.RefusedUnauthorized, refusal.Error())
+		sse.Refuse(response, http.StatusBadRequest, metrics.RefusedUnauthorized, refusal.Error())
 		return
 	}
 	if err == nil {
@@ -99,9 +100,9 @@ func answer(response http.ResponseWriter, err error) {
 	case err == nil:
 		response.WriteHeader(http.StatusNoContent)
 	case errors.Is(err, eventlog.ErrBusy):
-		refuse(response, http.StatusTooManyRequests, metrics.RefusedOverloaded, err.Error())
+		sse.Refuse(response, http.StatusTooManyRequests, metrics.RefusedOverloaded, err.Error())
 	default:
-		refuse(response, http.StatusServiceUnavailable, metrics.RefusedUnavailable, "the app or the database does not answer")
+		sse.Refuse(response, http.StatusServiceUnavailable, metrics.RefusedUnavailable, "the app or the database does not answer")
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/protocol/sse"
 )
 
 const (
@@ -19,10 +20,7 @@ const (
 // resumption is what a stream knows of the one before it. The client sends Last-Event-ID first and
 // its channels afterwards, each in a POST that is authorized afresh and may go astray.
 type resumption struct {
-	// awaited holds the channels that the client had, and has not asked for again yet.
-	awaited map[tag]place
-	since   time.Time
-	prompts int
+	since time.Time
 	// doubtful says that the client may have had more channels than the id and the log still show.
 	doubtful bool
 
@@ -31,28 +29,26 @@ type resumption struct {
 	early     []change
 }
 
-func (s *stream) startResuming(id eventID) {
+func (s *stream) startResuming(id sse.ID) {
 	memory := min(eventlog.ControlRetention, s.server.policy().Tuning.Retention.Duration)
-	s.resumption = resumption{
-		awaited: id.places, since: time.Now(), prompts: min(id.prompts, maxPrompts),
-		doubtful: time.Since(id.asOf) > memory, recalling: true,
-	}
+	s.Awaited, s.Prompts = id.Places, min(id.Prompts, maxPrompts)
+	s.resumption = resumption{since: time.Now(), doubtful: time.Since(id.AsOf) > memory, recalling: true}
 }
 
 // recall adds the changes that were acknowledged too late for the last stream to put in an id.
 // The stream is listening already, so none can fall between the two.
 func (s *stream) recall(after int64) {
-	ctx, cancel := context.WithTimeout(s.conn.Context(), openTimeout)
+	ctx, cancel := context.WithTimeout(s.Conn.Context(), sse.OpenTimeout)
 	defer cancel()
-	entries, err := s.server.recalls.Do(ctx, eventlog.Recall{Address: s.conn.Address(), After: after})
+	entries, err := s.server.recalls.Do(ctx, eventlog.Recall{Address: s.Conn.Address(), After: after})
 	if err != nil {
-		s.conn.Close(hub.Unavailable)
+		s.Conn.Close(hub.Unavailable)
 		return
 	}
 	s.server.hub.Do(func(t *hub.Turn) {
 		if s.doubtful = s.doubtful || len(entries) == recalledChanges; s.doubtful {
 			// The doubt passes to the next stream, should this one be cut.
-			s.asOf = time.Unix(0, 0)
+			s.AsOf = time.Unix(0, 0)
 		}
 		for _, entry := range entries {
 			if recalled, ok := recalledChange(entry); ok {
@@ -60,13 +56,13 @@ func (s *stream) recall(after int64) {
 			}
 		}
 		// All are awaited before any is applied, since each id must show every channel.
-		last := map[tag]change{}
+		last := map[sse.Tag]change{}
 		for _, heard := range s.early {
 			s.await(heard)
 			last[heard.tag] = heard
 		}
 		s.recalling, s.early = false, nil
-		s.mark(t)
+		s.Mark(t)
 		for _, heard := range last {
 			if heard.subscribe {
 				s.subscribe(t, heard)
@@ -75,31 +71,32 @@ func (s *stream) recall(after int64) {
 	})
 }
 
-func (r *resumption) await(missed change) {
-	switch _, known := r.awaited[missed.tag]; {
+func (s *stream) await(missed change) {
+	switch _, known := s.Awaited[missed.tag]; {
 	case !missed.subscribe:
-		delete(r.awaited, missed.tag)
-	case known || len(r.awaited) >= maxChannels:
-	case r.doubtful:
-		r.awaited[missed.tag] = place{}
+		delete(s.Awaited, missed.tag)
+	case known || len(s.Awaited) >= sse.MaxChannels:
+	case s.doubtful:
+		s.Awaited[missed.tag] = sse.Place{}
 	default:
-		r.awaited[missed.tag] = place{missed.at, true}
+		s.Awaited[missed.tag] = sse.At(missed.at)
 	}
 }
 
 // claim returns how far the client has a channel that it asks for, if it may have had it before.
-func (r *resumption) claim(wanted tag) (at place, had bool) {
-	at, had = r.awaited[wanted]
-	if delete(r.awaited, wanted); len(r.awaited) == 0 {
-		r.awaited, r.prompts = nil, 0
+func (s *stream) claim(wanted sse.Tag) (at sse.Place, had bool) {
+	at, had = s.Awaited[wanted]
+	if delete(s.Awaited, wanted); len(s.Awaited) == 0 {
+		s.Awaited, s.Prompts = nil, 0
 	}
-	return at, had || r.doubtful
+	s.Changed()
+	return at, had || s.doubtful
 }
 
 // chase deals with channels that are overdue. Either the POST was lost, or it was denied, or the
 // client has dropped the channel. Closing the stream makes the client ask once more.
 func (s *stream) chase(t *hub.Turn) {
-	if len(s.awaited) == 0 && !s.doubtful {
+	if len(s.Awaited) == 0 && !s.doubtful {
 		return
 	}
 	if s.server.hub.Problem() != nil {
@@ -107,19 +104,19 @@ func (s *stream) chase(t *hub.Turn) {
 	}
 	waited := time.Since(s.since)
 	s.doubtful = s.doubtful && waited < laterWait
-	if len(s.awaited) == 0 || waited < firstWait || s.prompts > 0 && waited < laterWait {
+	if len(s.Awaited) == 0 || waited < firstWait || s.Prompts > 0 && waited < laterWait {
 		return
 	}
 	// During a flood, or with the app down, the client has not had its chance.
-	if s.prompts == 0 || !s.server.failedSince(s.since) {
-		s.prompts++
+	if s.Prompts == 0 || !s.server.failedSince(s.since) {
+		s.Prompts++
 	}
-	s.suffix = nil
-	if s.prompts > maxPrompts {
-		s.awaited, s.prompts = nil, 0
-		s.reportGap(t, nil, notResubscribed)
+	s.Changed()
+	if s.Prompts > maxPrompts {
+		s.Awaited, s.Prompts = nil, 0
+		s.ReportGap(t, nil, notResubscribed)
 		return
 	}
-	s.mark(t)
-	s.conn.Close(startAgain)
+	s.Mark(t)
+	s.Conn.Close(startAgain)
 }

@@ -9,18 +9,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rs/cors"
-
 	"github.com/tidewire/tidewire/internal/app"
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/hub"
-	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/protocol/sse"
 )
 
 const (
-	replicaHeader = "X-Tidewire-Replica"
-	maxUIDBytes   = 256
+	maxUIDBytes = 256
 	// The most entries that a relay writes in a second, for each bus of subscribes and each other bus.
 	subscribesPerSecond, othersPerSecond = 5000, 2000
 )
@@ -39,11 +36,10 @@ type Server struct {
 	hub     *hub.Hub
 	policy  func() *auth.Policy
 	app     *app.Client
-	replica string
+	streams *sse.Server
 	// Anyone can fill the public bus or that of unsubscribes, and must hold up no other by it.
 	buses     struct{ private, public, unsubscribes, restarts *eventlog.Bus }
 	recalls   eventlog.Batcher[eventlog.Recall, []eventlog.Recalled]
-	ping      latestPing
 	lastHeard lastHeard
 	// alive bounds the work that outlasts a request.
 	alive context.Context
@@ -55,7 +51,8 @@ type Server struct {
 
 // New serves from the hub, and writes changes to the log.
 func New(alive context.Context, h *hub.Hub, to Store, policy func() *auth.Policy, client *app.Client, replica string) *Server {
-	s := &Server{hub: h, policy: policy, app: client, replica: replica, alive: alive, restarting: map[eventlog.Address]bool{}}
+	s := &Server{hub: h, policy: policy, app: client, alive: alive, restarting: map[eventlog.Address]bool{}}
+	s.streams = &sse.Server{Hub: h, Policy: policy, Replica: replica, Ping: sse.Envelope("$$transmit/ping"), Gap: sse.Envelope("$$tidewire/gap")}
 	s.buses.private, s.buses.public = eventlog.NewBus(to, subscribesPerSecond), eventlog.NewBus(to, subscribesPerSecond)
 	s.buses.unsubscribes, s.buses.restarts = eventlog.NewBus(to, othersPerSecond), eventlog.NewBus(to, othersPerSecond)
 	s.recalls = eventlog.Batcher[eventlog.Recall, []eventlog.Recalled]{
@@ -69,28 +66,8 @@ func New(alive context.Context, h *hub.Hub, to Store, policy func() *auth.Policy
 	routes.HandleFunc("GET /__transmit/events", s.open)
 	routes.HandleFunc("POST /__transmit/subscribe", s.subscribe)
 	routes.HandleFunc("POST /__transmit/unsubscribe", s.unsubscribe)
-	withCORS := cors.New(cors.Options{
-		// The origin has been checked by then.
-		AllowOriginFunc:  func(string) bool { return true },
-		AllowCredentials: true,
-		AllowedMethods:   []string{http.MethodGet, http.MethodPost},
-		AllowedHeaders:   []string{"*"},
-		ExposedHeaders:   []string{replicaHeader},
-		MaxAge:           600,
-	}).Handler(routes)
-
-	// CORS alone would hide the answer from another site, but still act on its user's cookies.
-	s.Handler = http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
-		if policy().AdmitsOrigin(response, request) {
-			withCORS.ServeHTTP(response, request)
-		}
-	})
+	s.Handler = s.streams.Guard(routes)
 	return s
-}
-
-func refuse(response http.ResponseWriter, status int, reason metrics.Counter, explanation string) {
-	reason.Inc()
-	http.Error(response, explanation, status)
 }
 
 func validateUID(uid string) error {
