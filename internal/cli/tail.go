@@ -36,8 +36,11 @@ func Tail(ctx context.Context, from hub.LiveStore, settings config.Config, chann
 	p := &printer{store: from, settings: settings, channels: channels, out: json.NewEncoder(out), notes: notes}
 	p.out.SetEscapeHTML(false)
 	err := from.Check(ctx)
+	if err == nil {
+		err = p.start(ctx)
+	}
 	for err == nil {
-		err = p.poll(ctx)
+		err = p.follow(ctx)
 	}
 	if errors.Is(err, eventlog.ErrNotInLog) {
 		return errors.New("messages may have been missed: the log was restored, restarted or trimmed past this point")
@@ -45,23 +48,31 @@ func Tail(ctx context.Context, from hub.LiveStore, settings config.Config, chann
 	return err
 }
 
-func (p *printer) poll(ctx context.Context) error {
-	head, more, err := p.store.Advance(ctx, p.settings.Tuning.LateCommitWindow.Duration)
-	if err != nil {
-		return err
-	}
-	if p.own.Position == 0 {
-		if !more {
-			p.own = head
-			_, _ = fmt.Fprintf(p.notes, "following from position %d\n", head.Position)
+func (p *printer) poll(ctx context.Context) (eventlog.Page, error) {
+	return p.store.Poll(ctx, eventlog.Poll{Own: p.own, Thorough: true, LateCommitWindow: p.settings.Tuning.LateCommitWindow.Duration})
+}
+
+// start moves past all that has been committed, of which much may not be in the log yet if no relay runs.
+func (p *printer) start(ctx context.Context) error {
+	for behind := true; behind; {
+		found, err := p.poll(ctx)
+		if behind = found.More || err != nil; err == nil || errors.Is(err, eventlog.ErrNotInLog) {
+			p.own, _, err = p.store.Head(ctx)
 		}
-		return nil
+		if err != nil {
+			return err
+		}
 	}
-	if p.own == head {
+	_, _ = fmt.Fprintf(p.notes, "following from position %d\n", p.own.Position)
+	return nil
+}
+
+func (p *printer) follow(ctx context.Context) error {
+	found, err := p.poll(ctx)
+	entries := found.Entries
+	if err == nil && len(entries) == 0 {
 		time.Sleep(p.settings.Tuning.PollingInterval.Duration)
-		return nil
 	}
-	entries, err := p.store.Follow(ctx, p.own)
 	var page []eventlog.Entry
 	bytes := 0
 	for i, entry := range entries {

@@ -67,24 +67,20 @@ func (s *memoryStore) setReads(delay time.Duration, err error) {
 func (s *memoryStore) Check(context.Context) error                 { return nil }
 func (s *memoryStore) Reconnect()                                  {}
 func (s *memoryStore) CursorKey(context.Context) ([16]byte, error) { return [16]byte{}, nil }
-func (s *memoryStore) Peek(context.Context) (eventlog.Cursor, bool, error) {
-	return s.head(), false, nil
-}
-
-func (s *memoryStore) Advance(context.Context, time.Duration) (eventlog.Cursor, bool, error) {
-	return s.head(), false, nil
-}
 
 func (s *memoryStore) Head(context.Context) (head, anchor eventlog.Cursor, err error) {
 	head = s.head()
 	return head, head, nil
 }
 
-func (s *memoryStore) Follow(_ context.Context, own eventlog.Cursor) (entries []eventlog.Entry, _ error) {
-	for _, m := range s.after(own.Position) {
-		entries = append(entries, eventlog.Entry{Cursor: m.Cursor, ChannelHash: eventlog.ChannelHash(m.Channel), MessageID: m.ID, Size: len(m.Payload)})
+func (s *memoryStore) Poll(_ context.Context, poll eventlog.Poll) (page eventlog.Page, _ error) {
+	if poll.Own.Position == 0 {
+		return page, eventlog.ErrNotInLog
 	}
-	return entries, nil
+	for _, m := range s.after(poll.Own.Position) {
+		page.Entries = append(page.Entries, eventlog.Entry{Cursor: m.Cursor, ChannelHash: eventlog.ChannelHash(m.Channel), MessageID: m.ID, Size: len(m.Payload)})
+	}
+	return page, nil
 }
 
 func (s *memoryStore) Load(_ context.Context, _ eventlog.Cursor, entries []eventlog.Entry, _ int) (messages []*eventlog.Message, _ error) {

@@ -3,6 +3,8 @@ package hub
 import (
 	"context"
 	"log/slog"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/tidewire/tidewire/internal/auth"
@@ -17,39 +19,53 @@ const (
 	stepFrames = 500_000
 	// Each identifier has frames of its own, and clients choose the identifiers.
 	stepEncodedBytes, frameOverhead, listenerFrameBytes = 8 << 20, 128, 1 << 10
+	// mostListed keeps the cost of a poll from growing with the number of channels.
+	mostListed = 64
 )
 
-// followTo dispatches entries until the hub has reached head.
-func (h *Hub) followTo(ctx context.Context, head eventlog.Cursor) error {
-	p := &h.poller
-	// Only this goroutine moves h.own, so it reads it without the lock.
-	if h.own.Position == 0 {
-		return eventlog.ErrNotInLog
+// follow dispatches a page of entries, and reports whether there are more.
+func (h *Hub) follow(ctx context.Context, thorough bool) (more bool, err error) {
+	settings := h.settings()
+	var page eventlog.Page
+	if err := h.poller.call(ctx, func(ctx context.Context) (err error) {
+		// Only this goroutine moves h.own, so it reads it without the lock.
+		page, err = h.poller.store.Poll(ctx, eventlog.Poll{
+			Own: h.own, Thorough: thorough, LateCommitWindow: settings.Tuning.LateCommitWindow.Duration,
+			Wanted: h.wantedHashes(), Bytes: h.step(), SizeLimit: settings.Limits.PayloadBytes,
+		})
+		return err
+	}); err != nil {
+		return false, err
 	}
-	for behind := h.own != head; behind; behind = h.own.Position < head.Position {
-		var entries []eventlog.Entry
-		if err := p.call(ctx, func(ctx context.Context) (err error) {
-			entries, err = p.store.Follow(ctx, h.own)
-			return err
-		}); err != nil || len(entries) == 0 {
-			return err
-		}
-		loaded := map[int64]*eventlog.Message{}
-		for len(entries) > 0 {
-			if err := h.load(ctx, entries, loaded); err != nil {
-				return err
-			}
-			h.Do(func(t *Turn) { entries = t.dispatch(entries, loaded) })
-		}
+	loaded := map[int64]*eventlog.Message{}
+	for _, message := range page.Messages {
+		loaded[message.Position] = message
 	}
-	return nil
+	for entries := page.Entries; len(entries) > 0; {
+		if err := h.load(ctx, entries, loaded); err != nil {
+			return false, err
+		}
+		h.Do(func(t *Turn) { entries = t.dispatch(entries, loaded) })
+	}
+	return page.More, nil
 }
+
+// wantedHashes lists the channels that have subscribers here, unless they are many.
+func (h *Hub) wantedHashes() []int64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.channels) > mostListed {
+		return nil
+	}
+	return slices.AppendSeq(make([]int64, 0, len(h.channels)), maps.Keys(h.channels))
+}
+
+// step is how many bytes of messages are loaded at a time. A reader who keeps up must have room for them all.
+func (h *Hub) step() int { return min(stepBytes, h.settings().Limits.BacklogBytes/4) }
 
 // load adds, by position, a step's worth of the messages that have subscribers here.
 func (h *Hub) load(ctx context.Context, entries []eventlog.Entry, loaded map[int64]*eventlog.Message) error {
-	limits := h.settings().Limits
-	// A reader who keeps up must have room for a whole step.
-	step := min(stepBytes, limits.BacklogBytes/4)
+	limits, step := h.settings().Limits, h.step()
 	var wanted []eventlog.Entry
 	h.mu.Lock()
 	for bytes := 0; len(entries) > 0 && bytes < step; entries = entries[1:] {
@@ -93,8 +109,7 @@ func (t *Turn) dispatch(entries []eventlog.Entry, loaded map[int64]*eventlog.Mes
 			continue
 		}
 		// The cursors move afterwards, so that a subscription which is paused starts again before this message.
-		if message != nil {
-			delete(loaded, entry.Position)
+		if delete(loaded, entry.Position); h.wants(entry) {
 			t.publish(entry.ChannelHash, message)
 		}
 		h.own, h.anchor = entry.Cursor, entry.Cursor

@@ -26,15 +26,12 @@ const (
 type LiveStore interface {
 	// Check tells whether the store fits this relay.
 	Check(context.Context) error
-	// Peek returns the head, and whether Advance might find a row.
-	Peek(context.Context) (head eventlog.Cursor, pending bool, err error)
-	// Advance appends the rows that have been committed, and returns the head. With more, it stopped early.
-	Advance(ctx context.Context, lateCommitWindow time.Duration) (head eventlog.Cursor, more bool, err error)
+	// Poll appends the rows that have been committed, and reads on. It fails with ErrNotInLog unless the
+	// relay's own cursor is valid after that, as the zero cursor never is.
+	Poll(context.Context, eventlog.Poll) (eventlog.Page, error)
 	// Head returns the last entry, and the last one whose cursor may be given to clients.
 	Head(context.Context) (head, anchor eventlog.Cursor, err error)
 	CursorKey(context.Context) ([16]byte, error)
-	// Follow returns the next entries after the relay's own cursor, with none left out.
-	Follow(ctx context.Context, own eventlog.Cursor) ([]eventlog.Entry, error)
 	// Load returns a message for each entry, in order.
 	Load(ctx context.Context, own eventlog.Cursor, entries []eventlog.Entry, sizeLimit int) ([]*eventlog.Message, error)
 	// Reconnect drops connections, which may lead to a dead or demoted server.
@@ -132,52 +129,26 @@ func (h *Hub) Lag() time.Duration { return time.Since(h.poller.last.Load().began
 // Problem is why the last poll failed, or nil.
 func (h *Hub) Problem() *status.Problem { return h.poller.problem.Load() }
 
-// poll brings the hub up to date, and reports whether that took an advance.
-func (h *Hub) poll(ctx context.Context, awaited bool) (advanced bool, err error) {
+// poll brings the hub up to date, and reports whether it was thorough.
+func (h *Hub) poll(ctx context.Context, awaited bool) (thorough bool, err error) {
 	p := &h.poller
-	if p.checked && !awaited && time.Since(p.last.Load().advanced) < advanceInterval {
-		var head eventlog.Cursor
-		var pending bool
-		err = p.call(ctx, func(ctx context.Context) (err error) {
-			head, pending, err = p.store.Peek(ctx)
-			return err
-		})
-		if err == nil && !pending {
-			err = h.followTo(ctx, head)
-		}
-		if !pending && !errors.Is(err, eventlog.ErrNotInLog) {
-			return false, err
-		}
-	}
-	return true, h.advance(ctx)
-}
-
-func (h *Hub) advance(ctx context.Context) error {
-	p := &h.poller
+	thorough = awaited || !p.checked || time.Since(p.last.Load().advanced) >= advanceInterval
 	if !p.checked {
 		if err := p.call(ctx, p.store.Check); err != nil {
-			return err
+			return false, err
 		}
 		p.checked = true
 	}
-	for more := true; more; {
-		var head eventlog.Cursor
-		err := p.call(ctx, func(ctx context.Context) (err error) {
-			head, more, err = p.store.Advance(ctx, h.settings().Tuning.LateCommitWindow.Duration)
-			return err
-		})
-		if err == nil {
-			err = h.followTo(ctx, head)
-		}
-		if errors.Is(err, eventlog.ErrNotInLog) {
-			err = p.call(ctx, h.startAtHead)
-			more = true
-		}
-		if err != nil {
-			return err
+	for more := true; more && err == nil; {
+		if more, err = h.follow(ctx, thorough); errors.Is(err, eventlog.ErrNotInLog) {
+			// The head is worth taking only after an advance, which may start the log afresh.
+			if err = nil; thorough {
+				err = p.call(ctx, h.startAtHead)
+			}
+			more, thorough = true, true
 		}
 	}
-	return nil
+	return thorough, err
 }
 
 func (p *poller) call(ctx context.Context, query func(context.Context) error) error {

@@ -2,57 +2,11 @@ package postgres
 
 import (
 	"context"
-	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/tidewire/tidewire/internal/eventlog"
 )
-
-const followBatch = 4096
-
-// peek is what the last call to Peek saw.
-type peek struct {
-	head     eventlog.Cursor
-	snapshot string
-	// still is true once two peeks in a row have found nothing, in the same snapshot.
-	still bool
-}
-
-// Peek returns the head, and whether an advance might find a row, for much less than an advance costs.
-// Only an advance notices a replaced table. Calls must not overlap.
-func (s *Store) Peek(ctx context.Context) (head eventlog.Cursor, pending bool, err error) {
-	p := &s.lastPeek
-	var snapshot string
-	// While no transaction on the server ends, no table can have changed, and none need be read.
-	if p.still {
-		err := s.use(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
-			return conn.QueryRow(ctx, `select pg_current_snapshot()`).Scan(&snapshot)
-		})
-		if p.still = err == nil && snapshot == p.snapshot; p.still || err != nil && sqlState(err) != queryCanceled {
-			return p.head, false, err
-		}
-	}
-	err = s.readPatiently(ctx, `select *, pg_current_snapshot() from tidewire.peek()`, nil,
-		&p.head.Position, &p.head.Epoch, &pending, &snapshot)
-	p.still, p.snapshot = err == nil && !pending && snapshot == p.snapshot, snapshot
-	return p.head, pending, err
-}
-
-// Advance appends rows that have become visible and returns the head. With more, it stopped at a full batch.
-func (s *Store) Advance(ctx context.Context, lateCommitWindow time.Duration) (head eventlog.Cursor, more bool, err error) {
-	err = s.batches.advance.fit(ctx, eventlog.AdvanceBatch, func(ctx context.Context, size int) error {
-		now, serverTime := time.Now(), time.Time{}
-		err := s.write(ctx, `call tidewire.commit_advance($1, $2, $3, $4, null, null, null, null)`,
-			[]any{lateCommitWindow, size, now, s.clock.aheadAt(now)}, &head.Position, &head.Epoch, &more, &serverTime)
-		if err == nil {
-			s.clock.note(serverTime)
-		}
-		return err
-	})
-	return head, more, err
-}
 
 // Head returns the last entry, and the last one whose cursor may be given to clients.
 func (s *Store) Head(ctx context.Context) (head, anchor eventlog.Cursor, err error) {
@@ -67,29 +21,6 @@ func (s *Store) Head(ctx context.Context) (head, anchor eventlog.Cursor, err err
 func (s *Store) CursorKey(ctx context.Context) (key [16]byte, err error) {
 	err = s.readPatiently(ctx, `select cursor_key from tidewire.installation`, nil, &key)
 	return key, err
-}
-
-// Follow returns the next entries after a relay's own cursor, with none left out.
-func (s *Store) Follow(ctx context.Context, own eventlog.Cursor) (entries []eventlog.Entry, err error) {
-	err = s.batches.follow.fit(ctx, followBatch, func(ctx context.Context, size int) (err error) {
-		entries, err = collect(ctx, s, `
-			select position, epoch, coalesce(channel_hash, 0), coalesce(message_id, 0), coalesce(size, 0), coalesce(kind, ''), address, body
-			from tidewire.follow($1, $2, $3)`, []any{own.Position, own.Epoch, size}, scanEntry)
-		return err
-	})
-	// Positions are dense, so a hole is a control entry that expired before this relay read it.
-	if n := len(entries); n > 0 && entries[n-1].Position != own.Position+int64(n) {
-		return nil, eventlog.ErrNotInLog
-	}
-	return entries, err
-}
-
-func scanEntry(found pgx.CollectableRow) (entry eventlog.Entry, err error) {
-	var address []byte
-	err = found.Scan(&entry.Position, &entry.Epoch, &entry.ChannelHash, &entry.MessageID, &entry.Size,
-		&entry.Control.Kind, &address, &entry.Control.Body)
-	entry.Control.Address = toAddress(address)
-	return entry, err
 }
 
 // Load returns a message for each entry, in order.

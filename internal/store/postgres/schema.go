@@ -21,7 +21,7 @@ const (
 	SchemaVersion = 2
 	// FunctionsVersion must rise in each release that changes functions/. A migration applies those files unless it
 	// finds a later version of them. Whatever an earlier release calls keeps its signature.
-	FunctionsVersion = 2
+	FunctionsVersion = 3
 )
 
 // ownTables names every table that the migrations create.

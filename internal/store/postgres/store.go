@@ -21,7 +21,7 @@ type Store struct {
 	sharing *sharing
 	clock   *serverClock
 
-	batches struct{ advance, follow, load, locate, measure, history, recall, presence, expire, trim batchSize }
+	batches struct{ poll, load, locate, measure, history, recall, presence, expire, trim batchSize }
 
 	lastPeek  peek
 	firstSeen firstSeen

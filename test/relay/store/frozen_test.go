@@ -28,20 +28,23 @@ var _ = onEachSetup("A relay that freezes", func(setup *setup) {
 		db.MustExec(`insert into solid_cable_messages (channel, payload, channel_hash, created_at)
 			select 'chat', '\xff'::bytea || repeat('x', 1000000)::bytea, 0, now() from generate_series(1, 16)`)
 		advance(db.Pool)
-		entries := Must(store.Follow(Soon(), own))
+		entries := Must(store.Poll(Soon(), eventlog.Poll{Own: own})).Entries
 		span := eventlog.Span{ChannelHash: eventlog.ChannelHash("chat"), After: own.Position, Upto: own.Position + 16}
 
 		locks := countRows(direct.Pool, `pg_locks where database = (select oid from pg_database where datname = current_database())
 			and (relation = 'solid_cable_messages'::regclass or locktype = 'advisory')
 			and pid in (select pid from pg_stat_activity where backend_type = 'client backend' and usename = current_user)`)
 		for name, call := range map[string]func(context.Context) error{
-			"Peek": func(ctx context.Context) error {
-				Insert(direct.Pool, "other", "0")
-				_, _, err := store.Peek(ctx)
+			"Poll": func(ctx context.Context) error {
+				_, err := store.Poll(ctx, eventlog.Poll{Own: own, Bytes: 1 << 30, SizeLimit: 1 << 20})
 				return err
 			},
-			"Advance": func(ctx context.Context) error { _, _, err := store.Advance(ctx, time.Second); return err },
-			"Load":    func(ctx context.Context) error { _, err := store.Load(ctx, own, entries, 1<<20); return err },
+			"Poll with an advance": func(ctx context.Context) error {
+				Insert(direct.Pool, "other", "0")
+				_, err := store.Poll(ctx, eventlog.Poll{Own: own, LateCommitWindow: time.Second})
+				return err
+			},
+			"Load": func(ctx context.Context) error { _, err := store.Load(ctx, own, entries, 1<<20); return err },
 			"History": func(ctx context.Context) error {
 				_, _, err := store.History(ctx, own, span, eventlog.Size{Messages: 100, Bytes: 1 << 30}, 1<<20)
 				return err

@@ -50,7 +50,7 @@ var _ = Describe("A role with timeouts", func() {
 		// However fast the machine is, a call for more than 200 rows now takes too long.
 		db.MustExec(`create function slow(rows bigint) returns void language sql as 'select pg_sleep(case when rows > 200 then 60 else 0 end)'`)
 		for function, size := range map[string]string{
-			"follow": "batch", "load": "cardinality(ids)", "history_entries": "most", "locate": "cardinality(times)",
+			"page": "batch", "load": "cardinality(ids)", "history_entries": "most", "locate": "cardinality(times)",
 			"controls_for": "cardinality(afters)", "trim_at": "batch",
 		} {
 			definition := Scalar[string](db.Pool, `select pg_get_functiondef($1::text::regproc)`, "tidewire."+function)
@@ -61,7 +61,7 @@ var _ = Describe("A role with timeouts", func() {
 
 		var entries []eventlog.Entry
 		for at := own; len(entries) < rows; at = entries[len(entries)-1].Cursor {
-			entries = append(entries, Must(store.Follow(Soon(), at))...)
+			entries = append(entries, Must(store.Poll(Soon(), eventlog.Poll{Own: at})).Entries...)
 		}
 		messages := Must(store.Load(Soon(), own, entries, 100))
 		Expect(messages).To(HaveLen(rows))

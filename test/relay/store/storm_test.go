@@ -112,7 +112,7 @@ func (s *storm) proveSoFar() {
 	drawn := Scalar[int64](s.db.Pool, `select last_value from solid_cable_messages_id_seq`)
 	Eventually(func() bool {
 		return Scalar[bool](s.db.Pool, `select high > $1 and coalesce(least(lower(gaps), (select min(lower(ids)) from tidewire.parked)) > $1, true)
-			from tidewire.checkpoints order by serial desc limit 1`, drawn)
+			from tidewire.last_checkpoint()`, drawn)
 	}).WithPolling(100*time.Millisecond).Should(BeTrue(), "gap proofs have stalled")
 }
 

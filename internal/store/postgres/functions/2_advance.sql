@@ -32,6 +32,24 @@ begin
   return (select extract(epoch from created_at) from @messages@ where id = wanted limit 1);
 end $$;
 
+-- Most advances change only a checkpoint's high, drawn and witness. Those go in the body of the advance's last entry,
+-- which takes far less WAL than a row in checkpoints.
+create or replace function @schema@.last_checkpoint() returns @schema@.checkpoints
+language plpgsql stable as $$
+declare
+  point @schema@.checkpoints;
+  latest numeric[];
+begin
+  select * into point from @schema@.checkpoints order by serial desc limit 1;
+  select convert_from(body, 'UTF8') into latest from @schema@.anchor_at(9223372036854775807);
+  if latest[1] > point.high then
+    point.high := latest[1];
+    point.drawn := latest[2];
+    point.witness := latest[3];
+  end if;
+  return point;
+end $$;
+
 -- Whether ids still mean the rows that they meant at a checkpoint.
 -- The witness catches a sequence that was set back and has since passed its old value.
 create or replace function @schema@.continues(saved @schema@.checkpoints, source oid[], drawn bigint) returns boolean
@@ -180,7 +198,7 @@ begin
   -- First, so that waiting behind a VACUUM FULL does not hold up the bus.
   lock table @messages@ in access share mode;
   perform @schema@.lock_log();
-  select * into saved from @schema@.checkpoints order by serial desc limit 1;
+  saved := @schema@.last_checkpoint();
   numbering := @schema@.numbering();
   if not @schema@.continues(saved, numbering.source, numbering.drawn) then
     point := @schema@.restart(numbering.source, numbering.sequence, numbering.drawn);
@@ -227,9 +245,6 @@ begin
       order by wanted.n, m.id limit batch) page) visible;
 
   if ids is not null then
-    insert into @schema@.log (position, epoch, appended_at, channel_hash, message_id, size)
-    select a.head + m.n, a.epoch, a.appended_at, m.hash, m.id, m.size
-    from @schema@.begin_append() a, unnest(hashes, ids, sizes) with ordinality m (hash, id, size, n);
     point.gaps := point.gaps + @schema@.ids_between(point.high, greatest(point.high, upper(seen) - 1)) - seen;
     point.high := greatest(point.high, upper(seen) - 1);
     if cardinality(ids) = batch then
@@ -252,8 +267,21 @@ begin
   end if;
 
   if point is distinct from saved then
-    point.serial := coalesce(saved.serial, 0) + 1;
     point.witness := case when point.high <= point.drawn then @schema@.witness(point.high) end;
+  end if;
+  if ids is not null then
+    if point.high > saved.high then
+      saved.high := point.high;
+      saved.drawn := point.drawn;
+      saved.witness := point.witness;
+    end if;
+    insert into @schema@.log (position, epoch, appended_at, channel_hash, message_id, size, body)
+    select a.head + m.n, a.epoch, a.appended_at, m.hash, m.id, m.size,
+      case when m.n = cardinality(ids) then convert_to(array[point.high, point.drawn, point.witness]::text, 'UTF8') end
+    from @schema@.begin_append() a, unnest(hashes, ids, sizes) with ordinality m (hash, id, size, n);
+  end if;
+  if point is distinct from saved then
+    point.serial := coalesce(saved.serial, 0) + 1;
     insert into @schema@.checkpoints values (point.*);
   end if;
   select position, epoch into head, head_epoch from @schema@.log order by position desc limit 1;

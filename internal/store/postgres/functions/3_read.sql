@@ -6,17 +6,24 @@
 -- The log's head, and whether an advance might find a row. Most polls need no more, and this takes no lock.
 create or replace function @schema@.peek(out head bigint, out head_epoch bigint, out pending boolean)
 language plpgsql stable @settings@ as $$
+declare
+  point @schema@.checkpoints;
 begin
-  select l.position, l.epoch,
-    not isempty(c.gaps) or cardinality(c.holders) > 0 or (select id from @messages@ where id > c.high order by id limit 1) is not null
-  into strict head, head_epoch, pending
-  from (select position, epoch from @schema@.log order by position desc limit 1) l,
-    (select high, gaps, holders from @schema@.checkpoints order by serial desc limit 1) c;
+  point := @schema@.last_checkpoint();
+  select position, epoch, (select id from @messages@ where id > point.high order by id limit 1) is not null
+  into strict head, head_epoch, pending from @schema@.log order by position desc limit 1;
+  if not pending and (not isempty(point.gaps) or cardinality(point.holders) > 0) then
+    pending := point.high > point.drawn
+      or exists (select from unnest(point.holders) where pg_visible_in_snapshot(xid, pg_current_snapshot()))
+      or exists (
+        select from unnest(point.gaps) gap, lateral (select from @messages@ where id >= lower(gap) and id < upper(gap) order by id limit 1) filled);
+  end if;
   raise sqlstate 'TW003';
 exception when sqlstate 'TW003' then
   return;
 end $$;
 
+-- Relays of 0.1.0 call this.
 create or replace function @schema@.follow(at bigint, token bigint, batch integer) returns setof @schema@.log
 language plpgsql stable @settings@ as $$
 begin
@@ -36,6 +43,28 @@ language sql stable as $$
     (select addresses || '{}'::bytea[] from @schema@.exclusions e where e.created_at = m.created_at::timestamptz and e.message_id = m.id)
   from @messages@ m where m.id = wanted limit 1
 $$;
+
+-- The entries after a cursor. Messages on the wanted channels come with their rows, for as long as the budget lasts.
+-- If wanted is null, the first few do, whatever their channel.
+create or replace function @schema@.page(at bigint, token bigint, batch integer, wanted bigint[], budget bigint, size_limit integer)
+returns table (
+  "position" bigint, epoch bigint, channel_hash bigint, message_id bigint, size integer, kind text, address bytea, body bytea,
+  channel bytea, payload bytea, excluded bytea[])
+language plpgsql stable @settings@ set timezone = 'UTC' as $$
+begin
+  perform @schema@.require_cursor(at, token);
+  return query select e.position, e.epoch, e.channel_hash, e.message_id, e.size, e.kind, e.address, case when e.kind is not null then e.body end, m.*
+  from (
+    select l.*, sum(l.size + 128) filter (where l.is_wanted) over (order by l.position rows unbounded preceding) spent
+    from (
+      select *, coalesce(log.channel_hash = any (wanted), log.position <= at + 32) is_wanted
+      from @schema@.log where log.position > at order by log.position limit batch) l) e
+  left join lateral (select * from @schema@.message(e.message_id, size_limit) where e.is_wanted and e.spent <= budget offset 0) m on true
+  order by e.position;
+  raise sqlstate 'TW003';
+exception when sqlstate 'TW003' then
+  return;
+end $$;
 
 -- One row for each id, in order; all null where the message is gone.
 create or replace function @schema@.load(at bigint, token bigint, ids bigint[], size_limit integer)

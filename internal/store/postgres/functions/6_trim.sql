@@ -156,8 +156,7 @@ begin
   -- Until an advance has noticed that the table was replaced, old entries name new rows.
   lock table @messages@ in row exclusive mode;
   if not exists (
-    select from (select c from @schema@.checkpoints c order by serial desc limit 1) latest (point), @schema@.numbering() actual
-    where @schema@.continues(point, actual.source, actual.drawn)) then
+    select from @schema@.numbering() actual where @schema@.continues(@schema@.last_checkpoint(), actual.source, actual.drawn)) then
     return;
   end if;
 

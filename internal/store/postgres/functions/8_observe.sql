@@ -2,7 +2,7 @@
 create or replace function @schema@.observe(retention interval, alive_within interval) returns json
 language plpgsql @settings@ as $$
 declare
-  point @schema@.checkpoints := (select c from @schema@.checkpoints c order by serial desc limit 1);
+  point @schema@.checkpoints := @schema@.last_checkpoint();
   open_publishers json;
 begin
   -- pg_locks is dear, and has nothing to say while every id drawn is accounted for.

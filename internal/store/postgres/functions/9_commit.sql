@@ -24,7 +24,26 @@ begin
   correcting := @schema@.correct_times(relay_time, was_ahead, batch);
   select a.head, a.head_epoch, a.more or correcting, clock_timestamp() into head, head_epoch, more, server_time
   from @schema@.advance(late_commit_window, batch) a;
-  commit;
+  -- The chain keeps READ COMMITTED for whatever the caller does next.
+  commit and chain;
+end $$;
+
+-- Advances, unless a peek finds no need. In that case it returns the peek's snapshot.
+create or replace procedure @schema@.commit_poll(
+  thorough boolean, late_commit_window interval, batch integer, relay_time timestamptz, was_ahead interval,
+  out snapshot text, out more boolean, out server_time timestamptz)
+language plpgsql as $$
+declare
+  head bigint;
+  head_epoch bigint;
+begin
+  call @schema@.use_read_committed();
+  if not thorough then
+    select pg_current_snapshot() into snapshot from @schema@.peek() where not pending;
+  end if;
+  if snapshot is null then
+    call @schema@.commit_advance(late_commit_window, batch, relay_time, was_ahead, head, head_epoch, more, server_time);
+  end if;
 end $$;
 
 create or replace procedure @schema@.commit_trim(
