@@ -7,6 +7,7 @@ ignore node_modules
 
 require (
 	github.com/KimMachineGun/automemlimit v1.0.2
+	github.com/go-jose/go-jose/v4 v4.1.9
 	github.com/go-logr/logr v1.4.3
 	github.com/go-sql-driver/mysql v1.11.0
 	github.com/gobwas/ws v1.5.0

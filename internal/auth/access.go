@@ -1,6 +1,10 @@
 package auth
 
-import "github.com/tidewire/tidewire/internal/eventlog"
+import (
+	"strings"
+
+	"github.com/tidewire/tidewire/internal/eventlog"
+)
 
 // The Action Cable channels that a relay can serve by itself.
 const (
@@ -60,6 +64,28 @@ func (p *Policy) DecideTransmit(name string) (Grant, *Refusal) {
 		return Grant{}, &Refusal{Cause: causeWrongSignature}
 	}
 	return Grant{}, &Refusal{Cause: causeNotPublic}
+}
+
+// DecideEvents decides one of the plain or signed names in the URL of /events. It opens what $pubsub would open
+// for that login, and with no login what Transmit gives to anyone.
+func (p *Policy) DecideEvents(login Login, name string) (grant Grant, refusal *Refusal) {
+	// A + that was not percent-encoded has become a space, which no signed name has.
+	signed := strings.ReplaceAll(strings.TrimSpace(name), " ", "+")
+	if _, genuine := p.Verify(signed); genuine || looksSigned(signed) && !p.IsPublic(name) {
+		grant, refusal = p.bySignature(signed)
+	} else {
+		grant, refusal = p.byPattern(name)
+	}
+	switch {
+	case refusal != nil:
+		return Grant{}, refusal
+	// With rails.cableURL the app checks each connection, even one that has a token.
+	case p.Accepts(login) && !p.UsesCable(), grant.Public && p.IsPublic(p.StreamChannel(name)):
+		return grant, nil
+	case p.Auth.RequireJWT && login != ByToken:
+		return Grant{}, &Refusal{Cause: causeNoToken}
+	}
+	return Grant{}, &Refusal{Cause: causeEventsLogin}
 }
 
 // MayHaveAdmitted reports whether a Transmit subscription to name can exist. One outlasts the rule or key

@@ -1,12 +1,10 @@
 package auth
 
 import (
+	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 	"strings"
-
-	"github.com/golang-jwt/jwt/v5"
 )
 
 // Login is how a connection has shown who it is.
@@ -20,16 +18,10 @@ const (
 )
 
 // DecideLogin says how a new Action Cable connection logs in and, for a token, as whom.
-func (p *Policy) DecideLogin(token string) (login Login, identifiers string, refusal *Refusal) {
-	switch {
-	case token != "" && len(p.JWTKeys) > 0:
-		identifiers, err := p.Identify(token)
-		if errors.Is(err, jwt.ErrTokenExpired) {
-			return Anonymous, "", &Refusal{Cause: causeExpiredToken}
-		} else if err != nil {
-			return Anonymous, "", &Refusal{Cause: causeBadToken}
-		}
-		return ByToken, identifiers, nil
+func (p *Policy) DecideLogin(ctx context.Context, token string) (login Login, identifiers string, refusal *Refusal) {
+	switch login, identifiers, refusal = p.DecideToken(ctx, token); {
+	case login == ByToken || refusal != nil:
+		return login, identifiers, refusal
 	case p.Auth.RequireJWT:
 		return Anonymous, "", &Refusal{Cause: causeNoToken}
 	case p.CallsRails():
@@ -41,28 +33,6 @@ func (p *Policy) DecideLogin(token string) (login Login, identifiers string, ref
 // Accepts reports whether a login is enough for these settings, which may be newer than the connection.
 func (p *Policy) Accepts(login Login) bool {
 	return login == ByToken || !p.Auth.RequireJWT && (login == ByApp || !p.CallsRails())
-}
-
-// Identify checks a JWT in AnyCable's format, and returns the connection's identifiers as JSON.
-func (p *Policy) Identify(token string) (identifiers string, err error) {
-	var keys jwt.VerificationKeySet
-	for _, key := range p.JWTKeys {
-		keys.Keys = append(keys.Keys, key.Bytes)
-	}
-	var claims struct {
-		jwt.RegisteredClaims
-		Identifiers string `json:"ext"`
-	}
-	_, err = jwt.ParseWithClaims(token, &claims, func(*jwt.Token) (any, error) { return keys, nil },
-		jwt.WithValidMethods([]string{"HS256", "HS384", "HS512"}))
-	if err != nil {
-		return "", err
-	}
-	var named map[string]json.RawMessage
-	if json.Unmarshal([]byte(claims.Identifiers), &named) != nil || named == nil {
-		return "", errors.New("the claim ext does not hold a JSON object")
-	}
-	return claims.Identifiers, nil
 }
 
 // InternalStream returns the stream on which Rails disconnects whoever has these identifiers, or "" if there are none.

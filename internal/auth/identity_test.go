@@ -1,6 +1,7 @@
 package auth_test
 
 import (
+	"context"
 	"encoding/json"
 	"testing"
 	"time"
@@ -23,20 +24,20 @@ var _ = Describe("A JWT", func() {
 
 	It("may be signed with any key, and need not expire", func() {
 		for _, key := range policy.JWTKeys {
-			Expect(policy.Identify(sign(jwt.SigningMethodHS512, key.Bytes, jwt.MapClaims{"ext": `{"id":1}`}))).To(Equal(`{"id":1}`))
+			Expect(policy.Identify(context.Background(), sign(jwt.SigningMethodHS512, key.Bytes, jwt.MapClaims{"ext": `{"id":1}`}))).To(Equal(`{"id":1}`))
 		}
 	})
 
 	It("is expired only if it is genuine", func() {
 		claims := jwt.MapClaims{"ext": `{"id":1}`, "exp": time.Now().Unix() - 1}
-		Expect(policy.Identify(sign(jwt.SigningMethodHS256, []byte("jwt-key"), claims))).Error().To(MatchError(jwt.ErrTokenExpired))
-		Expect(policy.Identify(sign(jwt.SigningMethodHS256, []byte("forged"), claims))).Error().To(MatchError(jwt.ErrTokenSignatureInvalid))
+		Expect(policy.Identify(context.Background(), sign(jwt.SigningMethodHS256, []byte("jwt-key"), claims))).Error().To(MatchError(jwt.ErrTokenExpired))
+		Expect(policy.Identify(context.Background(), sign(jwt.SigningMethodHS256, []byte("forged"), claims))).Error().To(MatchError(jwt.ErrTokenSignatureInvalid))
 	})
 
 	It("is refused unsigned, or without an object of identifiers in a string", func() {
-		Expect(policy.Identify(sign(jwt.SigningMethodNone, jwt.UnsafeAllowNoneSignatureType, jwt.MapClaims{"ext": `{}`}))).Error().To(HaveOccurred())
+		Expect(policy.Identify(context.Background(), sign(jwt.SigningMethodNone, jwt.UnsafeAllowNoneSignatureType, jwt.MapClaims{"ext": `{}`}))).Error().To(HaveOccurred())
 		for _, ext := range []any{nil, "", "null", "[]", "1", map[string]int{"id": 1}} {
-			Expect(policy.Identify(sign(jwt.SigningMethodHS256, []byte("jwt-key"), jwt.MapClaims{"ext": ext}))).Error().To(HaveOccurred())
+			Expect(policy.Identify(context.Background(), sign(jwt.SigningMethodHS256, []byte("jwt-key"), jwt.MapClaims{"ext": ext}))).Error().To(HaveOccurred())
 		}
 	})
 })

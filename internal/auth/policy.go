@@ -9,12 +9,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidewire/tidewire/internal/auth/jwks"
 	"github.com/tidewire/tidewire/internal/config"
 )
 
 // Policy is the settings, with their patterns compiled.
 type Policy struct {
 	*config.Settings
+	// ProviderKeys is needed with auth.jwks. It passes from each policy to the next.
+	ProviderKeys *jwks.Cache
+
 	public, whisper, presence, origins *regexp.Regexp
 	rpcChannels                        map[string]bool
 	// replaced holds the policies that were in force before this one, the latest first.
@@ -44,7 +48,7 @@ func NewPolicy(settings *config.Settings) *Policy {
 // ReplacedBy compiles the settings that take over from p.
 func (p *Policy) ReplacedBy(settings *config.Settings) *Policy {
 	next, previous := NewPolicy(settings), *p
-	previous.replaced = nil
+	next.ProviderKeys, previous.replaced = p.ProviderKeys, nil
 	next.replaced = append([]*Policy{&previous}, p.replaced[:min(len(p.replaced), rememberedPolicies-1)]...)
 	return next
 }
@@ -91,10 +95,9 @@ func (p *Policy) StreamChannel(stream string) string {
 
 // AllowsPublishing reports whether a request bears a publish key.
 func (p *Policy) AllowsPublishing(request *http.Request) bool {
-	scheme, token, _ := strings.Cut(request.Header.Get("Authorization"), " ")
 	// Hashing first hides the key's length too.
-	given := sha256.Sum256([]byte(strings.TrimSpace(token)))
-	return strings.EqualFold(scheme, "Bearer") && slices.ContainsFunc(p.PublishKeys, func(key config.Key) bool {
+	given := sha256.Sum256([]byte(Bearer(request)))
+	return slices.ContainsFunc(p.PublishKeys, func(key config.Key) bool {
 		wanted := sha256.Sum256([]byte(key.Text))
 		return subtle.ConstantTimeCompare(given[:], wanted[:]) == 1
 	})

@@ -19,9 +19,17 @@ const (
 	causeInternal        = "no client may read an internal channel"
 	causeUnlistedChannel = "a custom channel runs only through rails.cableURL, or through rails.rpcURL if rails.rpcChannels lists it"
 	causeForeignOrigin   = "this Origin is not in auth.allowedOrigins"
-	causeNoToken         = "auth.requireJWT is set, and the connection brought no token that " + config.JWTKeyVar + " can check"
-	causeBadToken        = "the token is malformed, or was not signed with a key in " + config.JWTKeyVar
-	causeExpiredToken    = "the token has expired"
+	causeEventsLogin     = "rails.cableURL or rails.rpcURL has the app log each client in, which it cannot do for /events"
+
+	causeNoToken       = "auth.requireJWT is set, and the connection brought no token that " + config.JWTKeyVar + " or auth.jwks can check"
+	causeBadToken      = "the token is malformed, or was not signed with a key in " + config.JWTKeyVar + " or at auth.jwks.url"
+	causeUnknownKey    = "auth.jwks.url has no signing key with the token's kid and algorithm"
+	causeNoProvider    = "the token's key is not known yet, and auth.jwks.url cannot be asked for it now"
+	causeMissingClaim  = "a token that auth.jwks checks must have the claims iss, aud and exp"
+	causeWrongIssuer   = "the token's iss is not auth.jwks.issuer"
+	causeWrongAudience = "the token's aud does not have auth.jwks.audience"
+	causeEarlyToken    = "the token is not valid yet"
+	causeExpiredToken  = "the token has expired"
 )
 
 // Refusal is why a client may not have something.
@@ -34,6 +42,9 @@ type Refusal struct {
 
 // Expired reports whether the client brought a token that was good once.
 func (r *Refusal) Expired() bool { return r.Cause == causeExpiredToken }
+
+// Temporary reports whether the decision could not be made, so that the client should try again.
+func (r *Refusal) Temporary() bool { return r.Cause == causeNoProvider }
 
 const (
 	// The same line is logged once in repeatInterval. Each cause gets a line a second, after a burst.

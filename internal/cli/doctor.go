@@ -57,6 +57,9 @@ func (e *examination) runChecks(ctx context.Context, configPath string) {
 	if e.settings.UsesRPC() {
 		passes("rpc", e.checkRPC)
 	}
+	if e.settings.Auth.JWKS != nil {
+		passes("jwks", e.checkJWKS)
+	}
 	if e.settings.Auth.Webhook != nil {
 		passes("webhook", e.checkWebhook)
 	}

@@ -8,6 +8,7 @@ import (
 	"net/url"
 
 	"github.com/tidewire/tidewire/internal/app"
+	"github.com/tidewire/tidewire/internal/auth/jwks"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/internal/store/inspect"
@@ -63,6 +64,14 @@ func (e *examination) checkCable(ctx context.Context) (string, error) {
 		return "", inspect.Warning(status.WithoutInitializer)
 	}
 	return "the app's Action Cable answers, and has the initializer", nil
+}
+
+func (e *examination) checkJWKS(ctx context.Context) (string, error) {
+	report := jwks.New(e.currentSettings).Fetch(ctx)
+	if report.Error != "" {
+		return "", status.Problemf(status.AppUnusable, "auth.jwks.url gives no keys: %s", report.Error)
+	}
+	return fmt.Sprintf("the provider's keys can be read, and relays can use %d of them", report.Keys), nil
 }
 
 // checkWebhook asks about a channel that the app has no rule for, so the right answer is a denial.

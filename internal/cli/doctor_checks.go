@@ -27,8 +27,8 @@ func (e *examination) checkConfig(path string) (found string, err error) {
 	if len(s.StreamKeys) == 0 && len(s.Auth.PublicChannels) == 0 && s.Auth.Webhook == nil && !s.CallsRails() {
 		return "", inspect.Warnf("no client could subscribe: set %s, auth.publicChannels, auth.webhook.url, rails.cableURL or rails.rpcURL", config.StreamKeyVar)
 	}
-	if s.Auth.RequireJWT && len(s.JWTKeys) == 0 {
-		return "", inspect.Warnf("auth.requireJWT refuses every Action Cable client until %s is set", config.JWTKeyVar)
+	if s.Auth.RequireJWT && len(s.JWTKeys) == 0 && s.Auth.JWKS == nil {
+		return "", inspect.Warnf("auth.requireJWT refuses every Action Cable client until %s or auth.jwks is set", config.JWTKeyVar)
 	}
 	return "the settings and keys are valid", nil
 }

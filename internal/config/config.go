@@ -63,9 +63,19 @@ type Auth struct {
 	PresenceChannels []string `json:"presenceChannels"`
 	// HistoryWindow is how far back a subscriber may ask without a cursor for the channel.
 	HistoryWindow Duration `json:"historyWindow"`
-	// RequireJWT refuses Action Cable connections that bring no token.
+	// RequireJWT refuses Action Cable connections, and signed names, that come with no token.
 	RequireJWT bool     `json:"requireJWT"`
+	JWKS       *JWKS    `json:"jwks"`
 	Webhook    *Webhook `json:"webhook"`
+}
+
+// JWKS takes tokens from an identity provider.
+type JWKS struct {
+	// URL is where the provider publishes its keys.
+	URL string `json:"url"`
+	// A provider signs for many apps, and often for many tenants, so a token must name both of these.
+	Issuer   string `json:"issuer"`
+	Audience string `json:"audience"`
 }
 
 // Webhook asks the app about Transmit subscriptions.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/url"
 	"reflect"
 	"regexp"
@@ -153,6 +154,9 @@ func (c *Config) validate() error {
 	for _, allowed := range c.Auth.AllowedOrigins {
 		faults = append(faults, matches("auth.allowedOrigins", allowed, origin, `origins such as https://app.example.com, file:// or "null" in quotes`))
 	}
+	if c.Auth.JWKS != nil {
+		faults = append(faults, c.Auth.JWKS.check())
+	}
 	if c.Auth.Webhook != nil {
 		faults = append(faults, httpURL("auth.webhook.url", c.Auth.Webhook.URL))
 	}
@@ -193,6 +197,29 @@ func (r *Rails) checkCableURL() error {
 		return errors.New("rails.cableURL must be a ws:// or wss:// URL with no login or query, such as ws://web/cable")
 	}
 	return nil
+}
+
+// check also trims the values, which are compared exactly and are often pasted.
+func (j *JWKS) check() error {
+	j.URL, j.Issuer, j.Audience = strings.TrimSpace(j.URL), strings.TrimSpace(j.Issuer), strings.TrimSpace(j.Audience)
+	switch {
+	case !isTamperProof(j.URL):
+		return errors.New("auth.jwks.url must be an https:// URL, or an http:// URL on localhost: whoever can alter the keys on their way can sign any token")
+	case j.Issuer == "":
+		return errors.New("auth.jwks.issuer must be set, to the claim iss of the provider's tokens")
+	case j.Audience == "":
+		return errors.New("auth.jwks.audience must be set, to the claim aud of the tokens that are meant for this app")
+	}
+	return nil
+}
+
+func isTamperProof(address string) bool {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Hostname() == "" {
+		return false
+	}
+	local := parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback()
+	return parsed.Scheme == "https" || parsed.Scheme == "http" && local
 }
 
 // httpURL does not quote the value, which may hold a password.

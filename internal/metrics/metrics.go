@@ -13,6 +13,7 @@ import (
 var (
 	CableConnections    = connections.WithLabelValues("action_cable")
 	TransmitConnections = connections.WithLabelValues("transmit")
+	EventsConnections   = connections.WithLabelValues("events")
 
 	RefusedRestarting        = refusals.WithLabelValues("server_restart")
 	RefusedUnavailable       = refusals.WithLabelValues("unavailable")

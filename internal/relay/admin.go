@@ -18,6 +18,7 @@ func (r *Relay) report() status.Report {
 	report := r.hub.Report()
 	report.Version, report.Replica, report.Rails = status.Version, r.replica, r.app.Report()
 	report.Config, report.Log = *r.settings.report.Load(), *r.observed.Load()
+	report.JWKS = r.settings.providerKeys.Report()
 	// Under --migrate, why the migration fails says more than the advice to run one.
 	if failure := r.migrationFailure.Load(); failure != nil && report.Problem != nil && report.Problem.Reason.AboutSchema() {
 		report.Problem = failure

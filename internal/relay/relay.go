@@ -18,6 +18,7 @@ import (
 	"github.com/tidewire/tidewire/internal/protocol/broadcast"
 	"github.com/tidewire/tidewire/internal/protocol/browser"
 	"github.com/tidewire/tidewire/internal/protocol/cable"
+	"github.com/tidewire/tidewire/internal/protocol/events"
 	"github.com/tidewire/tidewire/internal/protocol/transmit"
 	"github.com/tidewire/tidewire/internal/relay/console"
 	"github.com/tidewire/tidewire/internal/socket"
@@ -98,6 +99,7 @@ func Serve(drain, stop context.Context, options Options) error {
 	routes := publicRoutes{sockets: sockets, mounted: http.NewServeMux(), fixed: http.NewServeMux()}
 	routes.mounted.Handle("GET /cable", sockets)
 	routes.mounted.Handle("/__transmit/{action}", transmit.New(alive, r.hub, r.store, settings.policy.Load, r.app, r.replica))
+	routes.mounted.Handle("/events", events.New(r.hub, settings.policy.Load, r.replica))
 	browser.Mount(routes.mounted)
 	routes.fixed.Handle("/_broadcast", broadcast.New(r.store, settings.policy.Load))
 	routes.fixed.HandleFunc("GET /{$}", r.serveHealth)
@@ -115,6 +117,7 @@ func Serve(drain, stop context.Context, options Options) error {
 		r.hub.Run(alive)
 	})
 	workers.Go(func() { settings.watch(alive) })
+	workers.Go(func() { settings.providerKeys.Run(alive) })
 	workers.Go(func() { r.keepUp(alive) })
 	workers.Go(func() {
 		fail(socket.Serve(public, publicListener, socket.NewQuota(func() int { return forHTTP }), sockets))

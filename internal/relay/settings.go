@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tidewire/tidewire/internal/auth"
+	"github.com/tidewire/tidewire/internal/auth/jwks"
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/internal/store"
@@ -26,10 +27,11 @@ var errUnsettled = errors.New("the settings are still being written")
 
 // liveSettings follows the config file and the secrets' files, and keeps the last good ones in force.
 type liveSettings struct {
-	path   string
-	stores []store.Store
-	policy atomic.Pointer[auth.Policy]
-	report atomic.Pointer[status.Config]
+	path         string
+	stores       []store.Store
+	policy       atomic.Pointer[auth.Policy]
+	report       atomic.Pointer[status.Config]
+	providerKeys *jwks.Cache
 
 	refusedURL string
 	refusedAt  time.Time
@@ -43,7 +45,10 @@ func loadSettings(path string) (*liveSettings, error) {
 		return nil, err
 	}
 	live := &liveSettings{path: path}
-	live.policy.Store(auth.NewPolicy(settings))
+	live.providerKeys = jwks.New(live.get)
+	policy := auth.NewPolicy(settings)
+	policy.ProviderKeys = live.providerKeys
+	live.policy.Store(policy)
 	live.publish(revision, nil)
 	return live, nil
 }
@@ -93,6 +98,7 @@ func (l *liveSettings) reload(ctx context.Context) error {
 	}
 	if !reflect.DeepEqual(next, current) {
 		l.policy.Store(l.policy.Load().ReplacedBy(next))
+		l.providerKeys.Refresh()
 		slog.Info("settings changed", "digest", next.Digest)
 	}
 	return err

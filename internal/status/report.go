@@ -32,6 +32,8 @@ type Report struct {
 
 	// Rails is absent without rails.cableURL.
 	Rails *Rails `json:"rails,omitempty"`
+	// JWKS is absent without auth.jwks.
+	JWKS *JWKS `json:"jwks,omitempty"`
 
 	Config Config `json:"config"`
 	Log    Log    `json:"log"`
@@ -50,6 +52,15 @@ type Rails struct {
 // WithoutInitializer says what InitializerMissing means.
 const WithoutInitializer = "the Rails app has no config/initializers/tidewire.rb, so every stream stays in Rails: Ruby does the fan-out, " +
 	"and messages can be lost in a deploy or a late commit; run tidewire init rails in the app"
+
+// JWKS describes the identity provider's keys.
+type JWKS struct {
+	// Keys counts those in use, which were read at FetchedAt.
+	Keys      int       `json:"keys"`
+	FetchedAt time.Time `json:"fetchedAt,omitzero"`
+	// Error is why the last fetch failed or gave no key, and empty if it worked.
+	Error string `json:"error,omitempty"`
+}
 
 // Undeliverable describes the rows that failed for one cause.
 type Undeliverable struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/hub"
+	"github.com/tidewire/tidewire/internal/protocol/disconnect"
 	"github.com/tidewire/tidewire/internal/socket"
 )
 
@@ -106,12 +107,12 @@ func (p *pingFrame) now() *socket.Frame {
 	return p.frame
 }
 
-// Reasons to close that only this protocol has.
+// Reasons to close, beside the hub's.
 var (
 	unauthorized = hub.NewReason("unauthorized")
 	tokenExpired = hub.NewReason("token_expired")
-	remote       = hub.NewReason("remote")
-	remoteFinal  = hub.NewReason("remote_final")
+	remote       = disconnect.Remote.Reconnect
+	remoteFinal  = disconnect.Remote.Final
 	// loginOutdated follows a refusal of the cookies that a socket was opened with. The browser may have newer ones.
 	loginOutdated = hub.NewReason("unauthorized")
 	// byApp follows a disconnect frame of the app's own, or its hanging up.

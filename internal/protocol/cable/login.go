@@ -1,25 +1,20 @@
 package cable
 
 import (
-	"encoding/json"
-
 	"github.com/tidewire/tidewire/internal/auth"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/hub"
-	"github.com/tidewire/tidewire/internal/socket"
+	"github.com/tidewire/tidewire/internal/protocol/disconnect"
 )
 
 // logIn finds out who has connected, from a token or else from the app, and welcomes or refuses them.
 func (c *session) logIn(policy *auth.Policy, sid, token string, opened eventlog.Cursor) {
-	login, identifiers, refusal := policy.DecideLogin(token)
+	login, identifiers, refusal := policy.DecideLogin(c.conn.Context(), token)
 	var early []string
 	switch c.login = login; {
 	case refusal != nil:
-		if refusal.Log(); refusal.Expired() {
-			c.conn.Close(tokenExpired)
-		} else {
-			c.conn.Close(unauthorized)
-		}
+		refusal.Log()
+		c.conn.Close(reasonFor(refusal))
 		return
 	case c.link != nil:
 		if !c.logInOverLink(opened) {
@@ -50,6 +45,16 @@ func (c *session) logIn(policy *auth.Policy, sid, token string, opened eventlog.
 	c.welcomed.Store(true)
 }
 
+func reasonFor(refusal *auth.Refusal) *hub.Reason {
+	switch {
+	case refusal.Temporary():
+		return hub.Unavailable
+	case refusal.Expired():
+		return tokenExpired
+	}
+	return unauthorized
+}
+
 // transmit passes the app's frames on. The welcome is the relay's to send.
 func (c *session) transmit(frames []string) {
 	for _, frame := range frames {
@@ -64,39 +69,11 @@ func (c *session) transmit(frames []string) {
 }
 
 // obeyRemote has the connection closed when Rails broadcasts a disconnect to its internal stream.
+// withFrame is false for an app whose Rails is older than 7.1, and hangs up with no disconnect frame.
 func (c *session) obeyRemote(t *hub.Turn, channel string, after eventlog.Cursor, withFrame bool) *hub.Subscription {
-	return t.Subscribe(c.conn, hub.Request{Channel: channel, Form: unsent{}, Receiver: remoteControl{c.conn, withFrame}, After: after, Silent: true})
-}
-
-type remoteControl struct {
-	conn *hub.Conn
-	// withFrame is false for an app whose Rails is older than 7.1, and hangs up with no disconnect frame.
-	withFrame bool
-}
-
-func (r remoteControl) Deliver(_ *hub.Turn, message *eventlog.Message, _ *socket.Frame) {
-	order := struct {
-		Type      string `json:"type"`
-		Reconnect bool   `json:"reconnect"`
-	}{Reconnect: true}
-	if json.Unmarshal(message.Payload, &order) != nil || order.Type != "disconnect" {
-		return
+	reasons := disconnect.Remote
+	if !withFrame {
+		reasons = disconnect.Reasons{Reconnect: byApp, Final: byApp}
 	}
-	switch {
-	case !r.withFrame:
-		r.conn.Close(byApp)
-	case order.Reconnect:
-		r.conn.Close(remote)
-	default:
-		r.conn.Close(remoteFinal)
-	}
+	return disconnect.Obey(t, c.conn, channel, after, reasons)
 }
-
-func (remoteControl) HistoryLost(*hub.Turn, eventlog.Cursor) {}
-
-func (remoteControl) CaughtUp(*hub.Turn) {}
-
-// unsent is the form of messages that are for the relay alone.
-type unsent struct{}
-
-func (unsent) Encode(*eventlog.Message) *socket.Frame { return nil }

@@ -129,7 +129,7 @@ func (s *Server) open(peer socket.Conn, input socket.Input, accepted *socket.Fra
 	})
 
 	token := cmp.Or(request.Header.Get("X-Jid"), offered.token, query.Get("jid"))
-	if !policy.CallsRails() {
+	if !policy.CallsRails() && !policy.MayWaitFor(token) {
 		c.logIn(policy, sid, token, opened)
 	} else {
 		login := job{run: func() { c.logIn(policy, sid, token, opened) }}

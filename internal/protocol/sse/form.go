@@ -3,6 +3,7 @@ package sse
 import (
 	"bytes"
 	"encoding/json"
+	"strings"
 
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/socket"
@@ -34,3 +35,18 @@ func (f JSON) Encode(message *eventlog.Message) *socket.Frame {
 }
 
 func idField(message *eventlog.Message) string { return "\nid: " + message.Cursor.String() }
+
+// Text is the form of an event whose data is the text of a JSON string, or else the payload's JSON.
+type Text struct{}
+
+// nextLine starts a field of its own for each line, so that no text can pass for another field.
+// A client joins the lines with LF, and drops only the one space that is added here.
+var nextLine = strings.NewReplacer("\r\n", "\ndata: ", "\r", "\ndata: ", "\n", "\ndata: ")
+
+func (Text) Encode(message *eventlog.Message) *socket.Frame {
+	var text string
+	if !bytes.HasPrefix(bytes.TrimSpace(message.Payload), []byte(`"`)) || json.Unmarshal(message.Payload, &text) != nil {
+		return JSON{}.Encode(message)
+	}
+	return &socket.Frame{Head: []byte("data: " + nextLine.Replace(text) + idField(message))}
+}
