@@ -31,6 +31,14 @@ type Entry struct {
 	Control Control
 }
 
+// Bounded gives ctx the deadline of one call, if it has none.
+func Bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, has := ctx.Deadline(); has {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, CallTimeout)
+}
+
 // Retry repeats a call, after jittered pauses that grow to about a second, until it works or ctx ends.
 // ErrNotInLog and ErrBusy are answers, so they are returned at once.
 func Retry(ctx context.Context, call func() error) error {

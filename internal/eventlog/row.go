@@ -35,13 +35,11 @@ func ToAddress(stored []byte) (address Address) {
 	return address
 }
 
-// CheckNoneMissing fails unless the entries are all that follow a cursor, up to the last of them.
+// SomeMissing reports whether the entries that follow a cursor leave any out.
 // Positions are dense, so a hole is a control entry that expired before the relay read it.
-func CheckNoneMissing(own Cursor, entries []Entry) error {
-	if n := len(entries); n > 0 && entries[n-1].Position != own.Position+int64(n) {
-		return ErrNotInLog
-	}
-	return nil
+func SomeMissing(own Cursor, entries []Entry) bool {
+	n := len(entries)
+	return n > 0 && entries[n-1].Position != own.Position+int64(n)
 }
 
 // GapAge remembers when the lowest gap was first seen, since no database records that.

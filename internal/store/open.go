@@ -7,6 +7,7 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/internal/store/postgres"
+	"github.com/tidewire/tidewire/internal/store/sqlstore"
 )
 
 const (
@@ -68,6 +69,20 @@ func CheckSwitch(ctx context.Context, from, to string, names config.Database) er
 	}
 	defer func() { go trial.Close() }()
 	return trial.Check(ctx)
+}
+
+// openDialect opens the stores that share package sqlstore.
+func openDialect(dialect sqlstore.Opener) func(string, config.Database, ...int) ([]Store, error) {
+	return func(url string, names config.Database, sizes ...int) (stores []Store, err error) {
+		for _, size := range sizes {
+			opened, err := sqlstore.Open(dialect, url, names, size)
+			if err != nil {
+				return nil, err
+			}
+			stores = append(stores, opened)
+		}
+		return stores, nil
+	}
 }
 
 func openPostgreSQL(url string, names config.Database, sizes ...int) (stores []Store, err error) {

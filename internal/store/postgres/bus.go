@@ -9,11 +9,6 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 )
 
-func toAddress(stored []byte) (address eventlog.Address) {
-	copy(address[:], stored)
-	return address
-}
-
 // Append commits control entries, in order.
 func (s *Store) Append(ctx context.Context, controls []eventlog.Control) error {
 	// A statement_timeout can strike just after the commit, so only a lock_timeout makes it safe to try again.

@@ -10,17 +10,9 @@ import (
 	"github.com/tidewire/tidewire/internal/eventlog"
 )
 
-// bounded gives ctx a deadline if it has none.
-func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	if _, has := ctx.Deadline(); has {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, eventlog.CallTimeout)
-}
-
 // use lends a connection to work, and explains its error.
 func (s *Store) use(ctx context.Context, work func(context.Context, *pgxpool.Conn) error) error {
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := eventlog.Bounded(ctx)
 	defer cancel()
 	conn, err := s.acquire(ctx)
 	if err != nil {

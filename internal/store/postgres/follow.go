@@ -30,34 +30,10 @@ func (s *Store) Load(ctx context.Context, own eventlog.Cursor, entries []eventlo
 		next := 0
 		return collect(ctx, s, `select * from tidewire.load($1, $2, $3, $4)`, []any{own.Position, own.Epoch, ids, sizeLimit},
 			func(found pgx.CollectableRow) (*eventlog.Message, error) {
-				var stored row
-				err := found.Scan(&stored.channel, &stored.payload, &stored.excluded)
+				var stored eventlog.Row
+				err := found.Scan(&stored.Channel, &stored.Payload, &stored.Excluded)
 				next++
-				return stored.message(part[next-1], sizeLimit), err
+				return stored.Message(part[next-1], sizeLimit), err
 			})
 	})
-}
-
-// row is what the SQL function message returns.
-type row struct {
-	channel, payload []byte
-	excluded         [][]byte
-}
-
-func (r row) message(entry eventlog.Entry, sizeLimit int) *eventlog.Message {
-	message := &eventlog.Message{Cursor: entry.Cursor, ID: entry.MessageID, Channel: string(r.channel)}
-	switch {
-	// Another channel's row under this id means that ours was deleted and the id used again.
-	case r.channel == nil || eventlog.ChannelHash(message.Channel) != entry.ChannelHash:
-		message.Fault = eventlog.Deleted
-	case entry.Size > sizeLimit:
-		message.Fault = eventlog.TooLarge
-	default:
-		message.Fault = eventlog.Inspect(r.payload)
-	}
-	if message.Fault == "" {
-		message.Payload = r.payload
-		message.Excluded = column(r.excluded, toAddress)
-	}
-	return message
 }

@@ -55,10 +55,10 @@ func (s *Store) History(ctx context.Context, own eventlog.Cursor, span eventlog.
 			[]any{own.Position, own.Epoch, span.ChannelHash, span.After, span.Upto, size, page.Bytes, sizeLimit},
 			func(found pgx.CollectableRow) (*eventlog.Message, error) {
 				entry := eventlog.Entry{ChannelHash: span.ChannelHash}
-				var stored row
-				err := found.Scan(&entry.Position, &entry.Epoch, &entry.MessageID, &entry.Size, &stored.channel, &stored.payload, &stored.excluded)
+				var stored eventlog.Row
+				err := found.Scan(&entry.Position, &entry.Epoch, &entry.MessageID, &entry.Size, &stored.Channel, &stored.Payload, &stored.Excluded)
 				spent += entry.Size
-				return stored.message(entry, sizeLimit), err
+				return stored.Message(entry, sizeLimit), err
 			})
 		all = len(messages) < size && spent < page.Bytes
 		return err

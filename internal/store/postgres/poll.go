@@ -54,12 +54,10 @@ func (s *Store) Poll(ctx context.Context, poll eventlog.Poll) (page eventlog.Pag
 	if s.lastPeek = (peek{snapshot: string(snapshot)}); err != nil {
 		return eventlog.Page{}, err
 	}
-	n := len(page.Entries)
-	if n == 0 && snapshot != "" && string(snapshot) == previous {
+	if len(page.Entries) == 0 && snapshot != "" && string(snapshot) == previous {
 		s.lastPeek.still = poll.Own
 	}
-	// Positions are dense, so a hole is a control entry that expired before this relay read it.
-	if poll.Own.Position == 0 || n > 0 && page.Entries[n-1].Position != poll.Own.Position+int64(n) {
+	if poll.Own.Position == 0 || eventlog.SomeMissing(poll.Own, page.Entries) {
 		return eventlog.Page{}, eventlog.ErrNotInLog
 	}
 	return page, nil
@@ -86,12 +84,12 @@ func scanPage(rows pgx.Rows, sizeLimit int) (page eventlog.Page, err error) {
 	page.Entries, err = pgx.CollectRows(rows, func(found pgx.CollectableRow) (entry eventlog.Entry, err error) {
 		var size zeronull.Int4
 		var address []byte
-		var stored row
+		var stored eventlog.Row
 		err = found.Scan(&entry.Position, &entry.Epoch, (*zeronull.Int8)(&entry.ChannelHash), (*zeronull.Int8)(&entry.MessageID), &size,
-			(*zeronull.Text)(&entry.Control.Kind), &address, &entry.Control.Body, &stored.channel, &stored.payload, &stored.excluded)
-		entry.Size, entry.Control.Address = int(size), toAddress(address)
-		if stored.channel != nil {
-			page.Messages = append(page.Messages, stored.message(entry, sizeLimit))
+			(*zeronull.Text)(&entry.Control.Kind), &address, &entry.Control.Body, &stored.Channel, &stored.Payload, &stored.Excluded)
+		entry.Size, entry.Control.Address = int(size), eventlog.ToAddress(address)
+		if stored.Channel != nil {
+			page.Messages = append(page.Messages, stored.Message(entry, sizeLimit))
 		}
 		return entry, err
 	})

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/tidewire/tidewire/internal/eventlog"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 // A role's statement_timeout or lock_timeout often ends a call that works the next time: the first one on a
 // connection has functions to compile, and another relay may have been in the way.
 func outlast(ctx context.Context, call func(context.Context) error, states ...string) error {
-	ctx, cancel := bounded(ctx)
+	ctx, cancel := eventlog.Bounded(ctx)
 	defer cancel()
 	deadline, _ := ctx.Deadline()
 	for {
