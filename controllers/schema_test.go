@@ -74,6 +74,10 @@ console: {enabled: true}`
 		Expect(render(settings).Tuning.Retention.Duration).To(Equal(36 * time.Hour))
 		Expect(render(`auth: {requireJWT: true, jwtKeySecretRef: {name: a, key: b}}`).Auth.RequireJWT).To(BeTrue())
 		Expect(render(`rails: {cableURL: "ws://web/cable"}`).Rails.CableURL).To(Equal("ws://web/cable"))
+		for _, url := range []string{"https://id.example/keys", "http://localhost:8000/keys", "http://[::1]"} {
+			provider := render(`auth: {requireJWT: true, jwks: {url: "` + url + `", issuer: id, audience: "42"}}`).Auth.JWKS
+			Expect(provider).To(Equal(&config.JWKS{URL: url, Issuer: "id", Audience: "42"}))
+		}
 		Expect(render(`rails: {}`).Rails).NotTo(BeNil())
 		Expect(render(`rails: {rpcKeySecretRef: {name: a, key: b}}`).Rails).NotTo(BeNil())
 	})
@@ -162,7 +166,9 @@ auth: {allowedOrigins: ["file://", "null"]}`)))))
 		Entry(nil, `database: {urlSecretRef: {name: db, key: uri}, table: "a;b"}`, "spec.database.table"),
 		Entry(nil, `auth: {allowedOrigins: [app.example.com]}`, "allowedOrigins"),
 		Entry(nil, `auth: {webhook: {url: "web/authorize"}}`, "must be an http:// or https:// URL"),
-		Entry(nil, `auth: {requireJWT: true}`, "needs jwtKeySecretRef"),
+		Entry(nil, `auth: {requireJWT: true}`, "needs jwtKeySecretRef or jwks"),
+		Entry(nil, `auth: {jwks: {url: "http://localhost.example/keys", issuer: a, audience: b}}`, "must be an https:// URL"),
+		Entry(nil, `auth: {jwks: {url: "https://id.example/keys", issuer: a}}`, "spec.auth.jwks.audience"),
 		Entry(nil, `resources: {limits: {memory: "1e-999999999"}}`, "spec.resources.limits.memory"),
 		Entry(nil, `pod: {extraContainers: [{name: a, resources: {limits: {cpu: "1e1.5"}}}]}`, "limits.cpu"),
 		Entry(nil, `pod: {extraContainers: [{name: relay}]}`, "are taken"),

@@ -121,7 +121,7 @@ type Drain struct {
 }
 
 // Auth says who may read and publish.
-// +kubebuilder:validation:XValidation:rule="!has(self.requireJWT) || !self.requireJWT || has(self.jwtKeySecretRef)",message="requireJWT needs jwtKeySecretRef"
+// +kubebuilder:validation:XValidation:rule="!has(self.requireJWT) || !self.requireJWT || has(self.jwtKeySecretRef) || has(self.jwks)",message="requireJWT needs jwtKeySecretRef or jwks"
 type Auth struct {
 	// The key that verifies signed stream names. Several keys, one a line, overlap during a rotation.
 	// With rails, it needs rails.cableURL, rails.rpcURL or rails.trustSignatures.
@@ -130,7 +130,9 @@ type Auth struct {
 	PublishKeySecretRef *SecretKeyRef `json:"publishKeySecretRef,omitempty"`
 	// The key that verifies JWT identification.
 	JWTKeySecretRef *SecretKeyRef `json:"jwtKeySecretRef,omitempty"`
-	// Refuse Action Cable connections that bring no token. Default: false.
+	// Takes tokens from an identity provider.
+	JWKS *JWKS `json:"jwks,omitempty"`
+	// Refuse Action Cable connections, and signed names, that come with no token. Default: false.
 	RequireJWT bool `json:"requireJWT,omitempty"`
 	// Patterns, such as news/*, of channels that anyone may read. Default: none.
 	// +kubebuilder:validation:MaxItems=256
@@ -161,9 +163,24 @@ type Auth struct {
 	Webhook *Webhook `json:"webhook,omitempty"`
 }
 
+// JWKS takes RS256, ES256 and EdDSA tokens from an identity provider.
+type JWKS struct {
+	// Where the provider publishes its keys. It is an https:// URL, unless it is on localhost.
+	// +kubebuilder:validation:XValidation:rule=`self.matches('^(https://|http://(localhost|127([.][0-9]{1,3}){3}|\\[::1\\])(:[0-9]+)?(/|$))')`,message="must be an https:// URL, or an http:// URL on localhost"
+	URL URL `json:"url"`
+	// The claim iss that a token must have.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=2048
+	Issuer string `json:"issuer"`
+	// A value that a token must have in its claim aud.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=2048
+	Audience string `json:"audience"`
+}
+
 // App says how relays reach the app, for the webhook and for Rails.
 type App struct {
-	// The authority that signed the certificate of an https:// app, in PEM. It is trusted beside the public ones.
+	// The authority that signed the certificate of an https:// app or of auth.jwks.url, in PEM. It is trusted beside the public ones.
 	// A new value reaches running relays.
 	CASecretRef *SecretKeyRef `json:"caSecretRef,omitempty"`
 }

@@ -71,7 +71,7 @@ spec:
                 properties:
                   caSecretRef:
                     description: |-
-                      The authority that signed the certificate of an https:// app, in PEM. It is trusted beside the public ones.
+                      The authority that signed the certificate of an https:// app or of auth.jwks.url, in PEM. It is trusted beside the public ones.
                       A new value reaches running relays.
                     properties:
                       key:
@@ -115,6 +115,35 @@ spec:
                     - message: must be a duration such as 25ms, 1h30m, 1d or 1.day
                       rule: size(self) > 0 && self.matches('^([0-9]+([.][0-9]+)?d)?([0-9]+([.][0-9]+)?(h|m|s|ms|us|ns))*$')
                         || self.matches('^[0-9][0-9_]*([.][0-9]+)?[.](second|minute|hour|day|week|fortnight|month|year)s?$')
+                  jwks:
+                    description: Takes tokens from an identity provider.
+                    properties:
+                      audience:
+                        description: A value that a token must have in its claim aud.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      issuer:
+                        description: The claim iss that a token must have.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      url:
+                        description: Where the provider publishes its keys. It is
+                          an https:// URL, unless it is on localhost.
+                        maxLength: 2048
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be an https:// URL, or an http:// URL on localhost
+                          rule: self.matches('^(https://|http://(localhost|127([.][0-9]{1,3}){3}|\\[::1\\])(:[0-9]+)?(/|$))')
+                        - message: must be an http:// or https:// URL
+                          rule: isURL(self) && url(self).getScheme() in ['http', 'https']
+                            && size(url(self).getHost()) > 0
+                    required:
+                    - audience
+                    - issuer
+                    - url
+                    type: object
                   jwtKeySecretRef:
                     description: The key that verifies JWT identification.
                     properties:
@@ -169,8 +198,8 @@ spec:
                     - name
                     type: object
                   requireJWT:
-                    description: 'Refuse Action Cable connections that bring no token.
-                      Default: false.'
+                    description: 'Refuse Action Cable connections, and signed names,
+                      that come with no token. Default: false.'
                     type: boolean
                   streamKeySecretRef:
                     description: |-
@@ -217,8 +246,9 @@ spec:
                     type: array
                 type: object
                 x-kubernetes-validations:
-                - message: requireJWT needs jwtKeySecretRef
-                  rule: '!has(self.requireJWT) || !self.requireJWT || has(self.jwtKeySecretRef)'
+                - message: requireJWT needs jwtKeySecretRef or jwks
+                  rule: '!has(self.requireJWT) || !self.requireJWT || has(self.jwtKeySecretRef)
+                    || has(self.jwks)'
               console:
                 description: The read-only page on each relay's admin port.
                 properties:
