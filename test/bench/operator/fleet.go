@@ -17,25 +17,33 @@ import (
 
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/test/support/process"
+	"github.com/tidewire/tidewire/test/support/release"
 )
 
 const (
 	fleetReplicas = 3
-	idleTime      = 30 * time.Second
+	// idleTime covers one round of the operator's slowest periodic work.
+	settleTime, idleTime = 15 * time.Second, 30 * time.Second
+	// faultSpacing shares no short period with the operator's polls, so that faults fall at every moment of one.
+	faultSpacing = 137 * time.Millisecond
 )
 
 // measureFleet runs the real operator, API server and controller manager. One node cannot hold the pods, so they are simulated.
 func measureFleet(ctx context.Context) {
+	tree := process.InCheckout()
+	if *lastRelease {
+		tree = must(release.Export(ctx))
+	}
 	dir := must(os.MkdirTemp("", "tidewire-fleet-"))
 	defer os.RemoveAll(dir)
 	binary, kubeconfig := filepath.Join(dir, "tidewire-operator"), filepath.Join(dir, "kubeconfig")
-	build := exec.Command("go", "build", "-trimpath", "-o", binary, process.InCheckout("cmd", "tidewire-operator"))
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", binary, "./cmd/tidewire-operator")
+	build.Dir, build.Env = tree, append(os.Environ(), "CGO_ENABLED=0")
 	must(process.Run(ctx, build))
 
 	plane := &envtest.Environment{
 		BinaryAssetsDirectory: process.InCheckout(".tools", "kubernetes", "bin"),
-		CRDDirectoryPaths:     []string{process.InCheckout("config", "crd", "tidewire.dev_realtimeclusters.yaml")},
+		CRDDirectoryPaths:     []string{filepath.Join(tree, "config", "crd", "tidewire.dev_realtimeclusters.yaml")},
 		UseExistingCluster:    new(false),
 	}
 	plane.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "127.0.0.1").Set("service-cluster-ip-range", "10.96.0.0/16")
@@ -73,23 +81,31 @@ func measureFleet(ctx context.Context) {
 	})
 	fmt.Printf("%-62s %v\n", fmt.Sprintf("%d RealtimeClusters of %d simulated pods, all Ready", *clusters, fleetReplicas), converged)
 
-	time.Sleep(idleTime)
+	time.Sleep(settleTime)
 	cpu := must(operator.CPU())
 	time.Sleep(idleTime)
 	fmt.Printf("%-62s %.1f%% of a core\n", "operator CPU while they are idle", 100*float64(must(operator.CPU())-cpu)/float64(idleTime))
 
-	// Each round faults another RealtimeCluster, so that the rounds fall at different moments of a poll.
+	// Each RealtimeCluster in the first half of the fleet gives one sample.
 	timeFaults := func() (times []time.Duration) {
-		for i := range *rounds {
-			cluster := &v1alpha1.RealtimeCluster{}
-			check(kube.Get(ctx, client.ObjectKey{Namespace: "default", Name: fleetName(i % (*clusters / 2))}, cluster))
-			times = append(times, timed(func() {
-				node.moods.Store(cluster.Name, faulty)
-				awaitReason(ctx, kube, cluster, "DatabaseUnreachable")
-			}))
-			node.moods.Delete(cluster.Name)
-			awaitReason(ctx, kube, cluster, v1alpha1.ReasonDelivering)
-		}
+		start, faulted, pending := time.Now(), 0, map[string]time.Time{}
+		until(ctx, 10*time.Millisecond, func() bool {
+			if faulted < *clusters/2 && time.Since(start) > time.Duration(faulted)*faultSpacing {
+				node.moods.Store(fleetName(faulted), faulty)
+				pending[fleetName(faulted)] = time.Now()
+				faulted++
+			}
+			for name, since := range pending {
+				var cluster v1alpha1.RealtimeCluster
+				if check(kube.Get(ctx, client.ObjectKey{Namespace: "default", Name: name}, &cluster)); reason(&cluster) == "DatabaseUnreachable" {
+					times = append(times, time.Since(since).Round(10*time.Millisecond))
+					node.moods.Delete(name)
+					delete(pending, name)
+				}
+			}
+			return len(times) == *clusters/2
+		})
+		awaitCount("DatabaseUnreachable", 0)
 		return times
 	}
 	printTimes("a relay's fault to its reason", timeFaults())

@@ -3,6 +3,7 @@
 //
 //	hack/e2e.sh go run ./test/bench/operator    both
 //	go run ./test/bench/operator                the fleet alone
+//	go run ./test/bench/operator -release       the same, with the last release's operator
 package main
 
 import (
@@ -30,8 +31,9 @@ import (
 )
 
 var (
-	rounds   = flag.Int("rounds", 5, "repetitions of each timing")
-	clusters = flag.Int("clusters", 200, "RealtimeClusters in the fleet")
+	rounds      = flag.Int("rounds", 5, "repetitions of each timing with real pods")
+	clusters    = flag.Int("clusters", 200, "RealtimeClusters in the fleet")
+	lastRelease = flag.Bool("release", false, "run the fleet with the last release's operator")
 )
 
 func main() {
@@ -77,7 +79,8 @@ func timed(work func()) time.Duration {
 
 func printTimes(name string, times []time.Duration) {
 	slices.Sort(times)
-	fmt.Printf("%-62s median %v (%v to %v, n=%d)\n", name, times[len(times)/2], times[0], times[len(times)-1], len(times))
+	fmt.Printf("%-62s median %v, 90th percentile %v (%v to %v, n=%d)\n",
+		name, times[len(times)/2], times[len(times)*9/10], times[0], times[len(times)-1], len(times))
 }
 
 func create(ctx context.Context, kube client.Client, namespace, name, url string, replicas int32) *v1alpha1.RealtimeCluster {
