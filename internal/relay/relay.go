@@ -28,8 +28,9 @@ import (
 
 const (
 	whispersPerSecond = 2000
-	// These bound what is left after the drain: requests under way, and then goodbyes to the app.
-	windUpTimeout, goodbyeTimeout = time.Second, 5 * time.Second
+	// After the drain, requests under way have windUpTimeout to end, and goodbyes to the app have exitTimeout.
+	// A stop leaves both only stopTimeout.
+	windUpTimeout, exitTimeout, stopTimeout = 4 * time.Second, 6 * time.Second, time.Second
 )
 
 // Options are the command line's.
@@ -51,6 +52,8 @@ type Relay struct {
 	rooms    *hub.Rooms
 	console  *console.Console
 	observed atomic.Pointer[status.Log]
+	// draining is set once drain.delay has passed.
+	draining atomic.Bool
 	// migrationFailure is the last migration's, under Options.Migrate.
 	migrationFailure atomic.Pointer[status.Problem]
 }
@@ -96,7 +99,7 @@ func Serve(drain, stop context.Context, options Options) error {
 		Whispers: eventlog.NewBus(r.store, whispersPerSecond), Replica: r.replica,
 		Input: socket.NewQuota(func() int { return max(forInput, 16*settings.get().Limits.CommandBytes) }),
 	}
-	routes := publicRoutes{sockets: sockets, mounted: http.NewServeMux(), fixed: http.NewServeMux()}
+	routes := publicRoutes{draining: &r.draining, sockets: sockets, mounted: http.NewServeMux(), fixed: http.NewServeMux()}
 	routes.mounted.Handle("GET /cable", sockets)
 	routes.mounted.Handle("/__transmit/{action}", transmit.New(alive, r.hub, r.store, settings.policy.Load, r.app, r.replica))
 	routes.mounted.Handle("/events", events.New(r.hub, settings.policy.Load, r.replica))
@@ -137,21 +140,19 @@ func (r *Relay) shutDown(stop context.Context, public *http.Server, sockets *cab
 	drain := r.settings.get().Drain
 	slog.Info("draining", "connections", r.hub.Report().Connections, "delay", drain.Delay.String(), "window", drain.Window.String())
 	r.hub.DelayDrain(stop, drain.Delay.Duration)
-	// A proxy or a browser that kept a connection would go on sending its requests here.
-	public.SetKeepAlivesEnabled(false)
+	r.draining.Store(true)
 	r.hub.Drain(stop, drain.Window.Duration)
 
-	ctx, cancel := context.WithTimeout(context.Background(), windUpTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), exitTimeout)
 	defer cancel()
-	if public.Shutdown(ctx) != nil {
+	defer context.AfterFunc(stop, func() { time.AfterFunc(stopTimeout, cancel) })()
+	windUp, endWindUp := context.WithTimeout(ctx, windUpTimeout)
+	defer endWindUp()
+	if public.Shutdown(windUp) != nil {
 		_ = public.Close()
 	}
 	// Those that arrived at the last moment, or all of them after a stop.
-	r.hub.Drain(ctx, 0)
-	if stop.Err() == nil {
-		ctx, cancel = context.WithTimeout(stop, goodbyeTimeout)
-		defer cancel()
-	}
+	r.hub.Drain(windUp, 0)
 	sockets.Wait(ctx)
 	slog.Info("stopped")
 }

@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"sync/atomic"
 
 	"github.com/tidewire/tidewire/internal/socket"
 )
 
 // publicRoutes serves the public port.
 type publicRoutes struct {
+	draining *atomic.Bool
 	// sockets takes a WebSocket handshake on any path.
 	sockets http.Handler
 	// mounted has the routes that an app may have under a prefix, such as a tenant's. None has more than two segments.
@@ -19,6 +21,11 @@ type publicRoutes struct {
 }
 
 func (p publicRoutes) ServeHTTP(response http.ResponseWriter, request *http.Request) {
+	// A proxy that kept its connection would go on sending requests here. It is told so in an answer, because closing
+	// an idle connection could cut off a POST that is on its way, and a proxy never repeats one.
+	if p.draining.Load() {
+		response.Header().Set("Connection", "close")
+	}
 	if socket.WantsWebSocket(request) {
 		p.sockets.ServeHTTP(response, request)
 		return

@@ -1,6 +1,9 @@
 package delivery_test
 
 import (
+	"bufio"
+	"io"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -12,6 +15,7 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
+	. "github.com/tidewire/tidewire/test/support/spec"
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
@@ -79,6 +83,43 @@ var _ = Describe("Draining on SIGTERM", func() {
 		Eventually(shed.Done()).Should(BeClosed())
 		Expect(shed.Retry()).To(BeNumerically(">=", time.Second))
 		Expect(wire.Post(Soon(), r.URL, "subscribe", "chat", wire.Options{UID: "elsewhere"})).To(Equal(http.StatusNoContent))
+	})
+
+	It("answers a request on a connection that a proxy had kept, and only then closes it", func() {
+		r := StartRelay(db, relay.Options{Config: "drain: {window: 1h}"})
+		SubscribeCable(r.URL, wire.Options{})
+		kept := Must(net.Dial("tcp", r.Addr))
+		DeferCleanup(kept.Close)
+		closes := func(conn net.Conn) bool {
+			Must(io.WriteString(conn, "GET /up HTTP/1.1\r\nHost: relay\r\n\r\n"))
+			response := Must(http.ReadResponse(bufio.NewReader(conn), nil))
+			defer response.Body.Close()
+			return response.Close
+		}
+		Expect(closes(kept)).To(BeFalse())
+
+		draining(r)
+		Eventually(func() bool {
+			fresh := Must(net.Dial("tcp", r.Addr))
+			defer fresh.Close()
+			return closes(fresh)
+		}).Should(BeTrue())
+		Expect(closes(kept)).To(BeTrue())
+	})
+
+	It("answers a slow POST that outlasts its last connection", func() {
+		var r *relay.Relay
+		launched := make(chan struct{})
+		app := StartTransmitApp(func(TransmitCall) int {
+			<-launched
+			_ = r.Signal(syscall.SIGTERM)
+			time.Sleep(1200 * time.Millisecond)
+			return http.StatusForbidden
+		})
+		r = StartRelay(db, relay.Options{Config: app.Config()})
+		close(launched)
+		Expect(wire.Post(Soon(), r.URL, "subscribe", "private", wire.Options{UID: "elsewhere"})).To(Equal(http.StatusBadRequest))
+		Expect(r.Wait(Soon())).To(BeZero())
 	})
 
 	It("spreads its goodbyes over the window, and tells each client to reconnect", func() {
