@@ -40,6 +40,8 @@ const (
 	eventHello, eventRemote, EventDone = "hello", "remote", "done"
 	// These stand for stream_from, stop_stream_from and stop_all_streams.
 	EventStart, EventStop, EventStopAll = "start", "stop", "stop_all"
+	// EventKeep stands for a stream_from that stays in Rails.
+	EventKeep = "keep"
 )
 
 // Tag goes with a command, and comes back in the initializer's frames for what that command does.

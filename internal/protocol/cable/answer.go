@@ -62,7 +62,7 @@ func (s *subscription) perform(cmd *command) {
 	}
 	before := c.server.Hub.Cursor()
 	if c.link != nil {
-		if c.awaitLink() {
+		if c.link.pinned.Store(true); c.awaitLink() {
 			c.link.socket.Send("message", s.identifier, data, app.Tag{After: before.String()})
 		}
 	} else if answer, err := s.callRPC(context.Background(), "message", data); err == nil {

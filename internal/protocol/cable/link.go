@@ -35,6 +35,9 @@ type link struct {
 	remote *hub.Subscription
 	// answers says, to those who do not hold the lock, that restored is nil.
 	answers atomic.Bool
+	// pinned is set for good once the app may hold something that a reconnect would lose: a stream that
+	// stays in Rails, the effect of an action, or a reason to send frames of its own. It needs no lock.
+	pinned atomic.Bool
 }
 
 // logInOverLink has the app run its connection check, and reports whether that let the user in.
@@ -57,7 +60,9 @@ func (c *session) logInOverLink(opened eventlog.Cursor) bool {
 // messages from the log had reached the user, and not at all if it came while Rails was away.
 func (c *session) useSocket(socket *app.CableSocket, after eventlog.Cursor) {
 	l := c.link
-	l.socket = socket
+	if l.socket = socket; !socket.Initializer {
+		l.pinned.Store(true)
+	}
 	c.server.Hub.Do(func(t *hub.Turn) {
 		if l.remote == nil && socket.RemoteStream != "" {
 			l.remote = c.obeyRemote(t, c.appChannel(socket.RemoteStream), after, socket.RemoteFrame)

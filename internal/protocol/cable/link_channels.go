@@ -81,11 +81,14 @@ func (c *session) receiveFromApp(frame app.CableFrame) {
 			close(l.done)
 			l.done = nil
 		}
+	case frame.Type == app.InitializerFrame && frame.Event == app.EventKeep:
+		l.pinned.Store(true)
 	case frame.Type == app.InitializerFrame, frame.Type == "confirm_subscription", frame.Type == "reject_subscription":
 		if i := slices.IndexFunc(c.held, func(s *subscription) bool { return s.ofApp && s.identifier == frame.Identifier }); i >= 0 {
 			c.held[i].receiveFromApp(frame)
 		}
 	default:
+		l.pinned.Store(true)
 		if c.conn.Send(text(frame.Text)); frame.Type == "disconnect" {
 			c.conn.Close(byApp)
 		}

@@ -89,12 +89,15 @@ type job struct {
 
 func (c *session) Connections() metrics.Gauge { return metrics.CableConnections }
 
-// CanResume is false while a command is running, since its answer would be lost. It is also false over a link,
-// since a stream that stays in Rails cannot be replayed.
+// CanResume is false while a command is running, since its answer would be lost. Over a link, it is also false
+// while the app is away, since the client could not log in again.
 func (c *session) CanResume() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return (c.extended || c.resumer != nil) && c.link == nil && c.welcomed.Load() && len(c.jobs) == 0
+	if c.link != nil && (c.link.pinned.Load() || !c.link.answers.Load()) {
+		return false
+	}
+	return (c.extended || c.resumer != nil) && c.welcomed.Load() && len(c.jobs) == 0
 }
 
 func (c *session) Ping(t *hub.Turn) {

@@ -13,5 +13,5 @@ var _ = DescribeTable("A session is handed to another relay only if it would mis
 	Entry("with resume.js", &session{resumer: &resumer{}}, true),
 	Entry("with the stock client alone", &session{stock: true}, false),
 	Entry("while a command runs", &session{extended: true, jobs: []job{{}}}, false),
-	Entry("over a link to Rails", &session{resumer: &resumer{}, link: &link{}}, false),
+	Entry("while its link to Rails is down", &session{resumer: &resumer{}, link: &link{}}, false),
 )

@@ -37,10 +37,12 @@ module TidewireRelay
   module Channel
     # A stream stays in Rails if any of the app's code would see its messages.
     def stream_from(broadcasting, callback = nil, coder: nil, &block)
-      return super if callback || coder || block || !connection.try(:tidewire?) || try(:unsubscribed?)
-      return super unless [self, connection].all? { |sender| sender.method(:transmit).owner.name&.start_with?("ActionCable::") }
+      return super if !connection.try(:tidewire?) || try(:unsubscribed?)
 
-      connection.tell_tidewire("start", identifier: identifier, stream: String(broadcasting))
+      stays = callback || coder || block ||
+        [self, connection].any? { |sender| !sender.method(:transmit).owner.name&.start_with?("ActionCable::") }
+      connection.tell_tidewire(stays ? "keep" : "start", identifier: identifier, stream: String(broadcasting))
+      super if stays
     end
 
     def stop_stream_from(broadcasting)
