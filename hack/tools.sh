@@ -9,6 +9,7 @@
 #   node         what the local cluster needs beyond that to run pods
 #   gateway-api  HTTPRoute's CRD, to check the sample against
 #   keda         ScaledObject's CRD, likewise
+#   enforcer     kube-network-policies, to enforce NetworkPolicies in the local cluster
 #   traefik      Traefik, to put in front of relays
 #   prometheus   Prometheus and promtool, to check the alerts and the dashboard
 #   lint         golangci-lint and ShellCheck
@@ -57,6 +58,14 @@ copy_from_module() {
   (cd / && go mod download "$1")
   mkdir "$3"
   cp --no-preserve=mode "$(go env GOMODCACHE)/$1/$2" "$3"
+}
+
+# build_from_module PACKAGE@VERSION FILE: builds with this module's versions of the libraries that both use, which are compiled already.
+build_from_module() {
+  local dir=${2%/*}
+  mkdir "$dir"
+  cp "$ROOT"/go.{mod,sum} "$dir"
+  (cd "$dir" && go get "$1" && static_build -o "$2" "${1%@*}")
 }
 
 # system PACKAGE CHECK...: notes PACKAGE as missing unless CHECK succeeds.
@@ -111,6 +120,10 @@ group() {
   keda)
     local module=github.com/kedacore/keda/v2@v2.18.3
     once "$TOOLS/$1" $module copy_from_module $module config/crd/bases/keda.sh_scaledobjects.yaml "$TOOLS/$1"
+    ;;
+  enforcer)
+    local package=sigs.k8s.io/kube-network-policies/cmd@v0.8.0
+    once "$TOOLS/$1" $package build_from_module $package "$TOOLS/$1/kube-network-policies"
     ;;
   traefik) conda "$1" traefik=3.7.1 ;;
   prometheus) once "$TOOLS/$1" "$1" unpack_debs "$TOOLS/$1" "$1" ;; # conda-forge's has no promtool
