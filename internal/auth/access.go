@@ -140,3 +140,12 @@ func (p *Policy) RoomsOf(stream string) (rooms Rooms) {
 	}
 	return rooms
 }
+
+// Watches reports whether the app is to be told who is on a stored channel, and gives its name without rails.channelPrefix.
+func (p *Policy) Watches(channel string) (stream string, watched bool) {
+	if p.watched == nil {
+		return "", false
+	}
+	stream, prefixed := strings.CutPrefix(channel, p.StreamChannel(""))
+	return stream, prefixed && matches(p.watched, stream) && checkName(stream) == nil
+}

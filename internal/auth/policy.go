@@ -19,8 +19,8 @@ type Policy struct {
 	// ProviderKeys is needed with auth.jwks. It passes from each policy to the next.
 	ProviderKeys *jwks.Cache
 
-	public, whisper, presence, origins *regexp.Regexp
-	rpcChannels                        map[string]bool
+	public, whisper, presence, watched, origins *regexp.Regexp
+	rpcChannels                                 map[string]bool
 	// replaced holds the policies that were in force before this one, the latest first.
 	replaced []*Policy
 }
@@ -34,6 +34,7 @@ func NewPolicy(settings *config.Settings) *Policy {
 		public:   anyOf(settings.Auth.PublicChannels, channelPattern),
 		whisper:  anyOf(settings.Auth.WhisperChannels, channelPattern),
 		origins:  anyOf(settings.Auth.AllowedOrigins, originPattern),
+		watched:  anyOf(settings.Watch.Channels, channelPattern),
 		presence: anyOf(settings.Auth.PresenceChannels, channelPattern),
 	}
 	if settings.UsesRPC() {

@@ -22,6 +22,7 @@ type Config struct {
 	Rails   *Rails  `json:"rails"`
 	Limits  Limits  `json:"limits"`
 	Console Console `json:"console"`
+	Watch   Watch   `json:"watch"`
 }
 
 // Database says where PostgreSQL is, and names what Tidewire uses in it.
@@ -135,6 +136,17 @@ type Limits struct {
 	// AppCalls bounds the webhook and RPC calls in flight.
 	AppCalls int `json:"appCalls"`
 }
+
+// Watch says what the app is told of, as it happens. Its zero value costs nothing.
+type Watch struct {
+	// Channels are patterns, without rails.channelPrefix.
+	Channels []string `json:"channels"`
+	// Connections adds the connect and disconnect of every Transmit client.
+	Connections bool `json:"connections"`
+}
+
+// Enabled reports whether anything is watched.
+func (w Watch) Enabled() bool { return len(w.Channels) > 0 || w.Connections }
 
 // Console is the read-only page on the admin port.
 type Console struct {

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"crypto/rand"
 	"sync/atomic"
 	"time"
 
@@ -61,6 +62,8 @@ type Conn struct {
 	listeners     []*Listener
 	replays       int
 	queue         replayQueue
+	silentChannel *channel
+	watched       bool
 }
 
 // Refusal returns why a new connection cannot be served now, or nil.
@@ -83,14 +86,18 @@ func (h *Hub) Refusal() *Reason {
 	return nil
 }
 
-// Connect takes over writing to a socket. Messages that exclude address pass it by.
+// Connect takes over writing to a socket. Messages that exclude address pass it by. One without an address gets a random one.
 // The caller reads the socket until that fails, and then calls Release.
 func (t *Turn) Connect(peer socket.Conn, address eventlog.Address, client Client) *Conn {
 	conn := &Conn{hub: t.hub, client: client, address: address, opened: time.Now()}
+	if address == (eventlog.Address{}) {
+		_, _ = rand.Read(conn.address[:]) // It never fails.
+	}
 	conn.ctx, conn.cancel = context.WithCancel(context.Background())
 	conn.out = socket.NewOutbox(peer, &t.hub.backlogs, conn)
 	t.hub.conns.add(conn)
 	client.Connections().Inc()
+	conn.watched = t.watch(conn, "")
 	return conn
 }
 
@@ -154,7 +161,9 @@ func (c *Conn) Release() {
 		for len(c.listeners) > 0 {
 			t.Unlisten(c.listeners[0])
 		}
-		t.hub.conns.remove(c)
+		if t.hub.conns.remove(c); c.watched {
+			t.hub.watcher.Remove(c, "")
+		}
 	})
 }
 

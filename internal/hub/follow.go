@@ -37,6 +37,7 @@ func (h *Hub) follow(ctx context.Context, thorough bool) (more bool, err error) 
 	}); err != nil {
 		return false, err
 	}
+	h.deflate(page.Messages)
 	loaded := map[int64]*eventlog.Message{}
 	for _, message := range page.Messages {
 		loaded[message.Position] = message
@@ -193,6 +194,7 @@ func (h *Hub) startAtHead(ctx context.Context) error {
 	h.history.forget()
 	h.Do(func(*Turn) {
 		h.own, h.anchor = head, anchor
+		h.starts.Add(1)
 		for _, conn := range h.conns {
 			conn.Close(MessagesLost)
 		}

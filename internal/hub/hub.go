@@ -39,6 +39,7 @@ type Hub struct {
 	// closedAt is when a drain stops admitting.
 	closedAt atomic.Pointer[time.Time]
 	sealer   atomic.Pointer[auth.Sealer]
+	starts   atomic.Int64
 
 	mu sync.Mutex
 	// own is the last entry followed, and anchor the last one whose cursor clients may keep.
@@ -50,6 +51,7 @@ type Hub struct {
 	listeners   map[eventlog.Address]*set[*Listener]
 	recents     map[*channel]struct{}
 	recentBytes int
+	watcher     Watcher
 	// fewestSubscriptions is the lowest count since watchMemory was last woken.
 	subscriptions, fewestSubscriptions int
 	deliveries                         int64

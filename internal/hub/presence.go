@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tidewire/tidewire/internal/eventlog"
@@ -33,6 +34,7 @@ type Rooms struct {
 	lists   eventlog.Batcher[eventlog.Address, []byte]
 	// inDoubt is true after a heartbeat that came too late, or whose answer was lost.
 	inDoubt bool
+	retakes atomic.Int64
 
 	mu    sync.Mutex
 	taken map[*Seat]struct{}
@@ -78,6 +80,7 @@ func (r *Rooms) Heartbeat(ctx context.Context, about status.Relay) error {
 		return err
 	}
 	r.inDoubt = false
+	r.retakes.Add(1)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for seat := range r.taken {
@@ -85,6 +88,14 @@ func (r *Rooms) Heartbeat(ctx context.Context, about status.Relay) error {
 	}
 	return nil
 }
+
+// Write records changes to seats that the caller keeps for itself. It must take them again whenever Retakes grows.
+func (r *Rooms) Write(ctx context.Context, changes []eventlog.SeatChange) error {
+	return r.store.ChangePresence(ctx, r.relay, changes)
+}
+
+// Retakes counts the times that this relay's seats may have expired.
+func (r *Rooms) Retakes() int64 { return r.retakes.Load() }
 
 func (r *Rooms) change(ctx context.Context, seat *Seat, action eventlog.SeatAction) {
 	r.mu.Lock()
@@ -110,7 +121,7 @@ func (r *Rooms) write(ctx context.Context, seats []*Seat) error {
 		changes[i] = seat.state
 	}
 	r.mu.Unlock()
-	return r.store.ChangePresence(ctx, r.relay, changes)
+	return r.Write(ctx, changes)
 }
 
 // list reads each room once, however many ask.

@@ -41,6 +41,7 @@ type replayQueue struct {
 func (t *Turn) startReplay(subscription *Subscription, request Request) {
 	conn, c := subscription.conn, subscription.channel
 	t.hub.openRecent(c)
+	c.replaying.add(subscription)
 	conn.replays++
 	r := &replay{Request: request, hub: t.hub, subscription: subscription, queue: &conn.queue, recent: c.recent, hash: c.hash}
 	if request.Silent {
@@ -56,6 +57,7 @@ func (t *Turn) startReplay(subscription *Subscription, request Request) {
 func (t *Turn) endReplay(subscription *Subscription) {
 	subscription.stopReplay()
 	subscription.stopReplay = nil
+	subscription.channel.replaying.remove(subscription)
 	subscription.conn.replays--
 	subscription.channel.recent.readers--
 	subscription.channel.recent.lastRead = time.Now()

@@ -54,6 +54,7 @@ type Subscription struct {
 	conn     *Conn
 	receiver Receiver
 	silent   bool
+	watched  bool
 	channel  *channel
 	// A live subscription has a group; one that is catching up has a replay to stop.
 	group      *group
@@ -67,6 +68,7 @@ type channel struct {
 	name        string
 	hash        int64
 	groups      set[*group]
+	replaying   set[*Subscription]
 	recent      *recent
 	subscribers int
 	deliveries  int64
@@ -98,6 +100,11 @@ func (t *Turn) Subscribe(conn *Conn, request Request) *Subscription {
 	subscription.channel.deflates = subscription.channel.deflates || request.Inflates
 	t.countSubscriptions(1)
 	conn.subscriptions = append(conn.subscriptions, subscription)
+	if request.Silent {
+		conn.silentChannel = subscription.channel
+	} else {
+		subscription.watched = t.watch(conn, request.Channel)
+	}
 
 	switch {
 	case request.History == nil && request.After == h.anchor:
@@ -142,7 +149,9 @@ func (t *Turn) Unsubscribe(subscription *Subscription) {
 	} else {
 		t.endReplay(subscription)
 	}
-	subscription.channel = nil
+	if subscription.channel = nil; subscription.watched {
+		h.watcher.Remove(subscription.conn, c.name)
+	}
 	subscription.conn.subscriptions = without(subscription.conn.subscriptions, subscription)
 	t.countSubscriptions(-1)
 	c.subscribers--
@@ -187,9 +196,9 @@ type Listener struct {
 }
 
 // Listen calls handle for each later control entry to address, in its place among the messages.
-// handle must not Listen or Unlisten.
+// handle must not Listen or Unlisten. A listener ends with its connection, unless that is nil.
 func (t *Turn) Listen(conn *Conn, address eventlog.Address, handle func(*Turn, eventlog.Control)) *Listener {
-	if conn.ClosedFor() != nil {
+	if conn != nil && conn.ClosedFor() != nil {
 		return nil
 	}
 	listener := &Listener{conn: conn, address: address, handle: handle}
@@ -197,7 +206,9 @@ func (t *Turn) Listen(conn *Conn, address eventlog.Address, handle func(*Turn, e
 		t.hub.listeners[address] = new(set[*Listener])
 	}
 	t.hub.listeners[address].add(listener)
-	conn.listeners = append(conn.listeners, listener)
+	if conn != nil {
+		conn.listeners = append(conn.listeners, listener)
+	}
 	return listener
 }
 
@@ -205,7 +216,7 @@ func (t *Turn) Listen(conn *Conn, address eventlog.Address, handle func(*Turn, e
 func (t *Turn) Listening(address eventlog.Address) (conns []*Conn) {
 	if listeners := t.hub.listeners[address]; listeners != nil {
 		for _, listener := range *listeners {
-			if listener.conn.ClosedFor() == nil {
+			if listener.conn != nil && listener.conn.ClosedFor() == nil {
 				conns = append(conns, listener.conn)
 			}
 		}
@@ -219,8 +230,9 @@ func (t *Turn) Unlisten(listener *Listener) {
 	if listener == nil || listener.handle == nil {
 		return
 	}
-	listener.handle = nil
-	listener.conn.listeners = without(listener.conn.listeners, listener)
+	if listener.handle = nil; listener.conn != nil {
+		listener.conn.listeners = without(listener.conn.listeners, listener)
+	}
 	others := t.hub.listeners[listener.address]
 	if others.remove(listener); len(*others) == 0 {
 		delete(t.hub.listeners, listener.address)

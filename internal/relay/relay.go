@@ -24,6 +24,7 @@ import (
 	"github.com/tidewire/tidewire/internal/socket"
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/internal/store"
+	"github.com/tidewire/tidewire/internal/who"
 )
 
 const (
@@ -52,6 +53,8 @@ type Relay struct {
 	rooms    *hub.Rooms
 	console  *console.Console
 	observed atomic.Pointer[status.Log]
+	// observing keeps calls of the store's Observe from overlapping.
+	observing sync.Mutex
 	// draining is set once drain.delay has passed.
 	draining atomic.Bool
 	// migrationFailure is the last migration's, under Options.Migrate.
@@ -105,6 +108,10 @@ func Serve(drain, stop context.Context, options Options) error {
 	routes.mounted.Handle("/events", events.New(r.hub, settings.policy.Load, r.replica))
 	browser.Mount(routes.mounted)
 	routes.fixed.Handle("/_broadcast", broadcast.New(r.store, settings.policy.Load))
+	present := who.New(who.Parts{
+		Hub: r.hub, Rooms: r.rooms, Store: r.store, Policy: settings.policy.Load, Self: r.describe(r.report()), Observe: r.observe,
+	})
+	present.Mount(routes.fixed)
 	routes.fixed.HandleFunc("GET /{$}", r.serveHealth)
 	routes.fixed.HandleFunc("GET /up", r.serveHealth)
 	public, admin := socket.NewServer(routes), socket.NewServer(r.admin(options.Profiling))
@@ -122,6 +129,7 @@ func Serve(drain, stop context.Context, options Options) error {
 	workers.Go(func() { settings.watch(alive) })
 	workers.Go(func() { settings.providerKeys.Run(alive) })
 	workers.Go(func() { r.keepUp(alive) })
+	workers.Go(func() { present.Run(alive) })
 	workers.Go(func() {
 		fail(socket.Serve(public, publicListener, socket.NewQuota(func() int { return forHTTP }), sockets))
 	})

@@ -46,8 +46,7 @@ func (r *Relay) keepUp(ctx context.Context) {
 	}
 
 	repeat(observeInterval, func(ctx context.Context) bool {
-		tuning := r.settings.get().Tuning
-		observed, err := r.store.Observe(ctx, tuning.Retention.Duration, tuning.LateCommitWindow.Duration, settleTime)
+		observed, err := r.observe(ctx, settleTime)
 		if err != nil {
 			observed = *r.observed.Load()
 			observed.UpkeepError = status.ProblemOf(err).Message
@@ -105,11 +104,21 @@ func (r *Relay) keepUp(ctx context.Context) {
 	})
 }
 
-// announceStop tells the other relays' consoles that this one is not lost. With few connections, it drains between two heartbeats.
+// observe reads the state that all relays share, with the relays that have been heard from within alive.
+func (r *Relay) observe(ctx context.Context, alive time.Duration) (status.Log, error) {
+	r.observing.Lock()
+	defer r.observing.Unlock()
+	tuning := r.settings.get().Tuning
+	return r.store.Observe(ctx, tuning.Retention.Duration, tuning.LateCommitWindow.Duration, alive)
+}
+
+// announceStop tells the other relays that this one is not lost. With few connections, it drains between two heartbeats.
 func (r *Relay) announceStop() {
 	ctx, cancel := context.WithTimeout(context.Background(), windUpTimeout)
 	defer cancel()
 	if report := r.report(); report.Problem == nil && report.Position > 0 {
-		_ = r.rooms.Heartbeat(ctx, r.describe(report)) // Nothing else depends on it.
+		about := r.describe(report)
+		about.Stopped = true
+		_ = r.rooms.Heartbeat(ctx, about) // Otherwise they give this relay up after a while.
 	}
 }

@@ -142,6 +142,8 @@ type Relay struct {
 	// Console says that this relay serves the console. While any does, each lists its busiest channels in Channels.
 	Console  bool      `json:"console,omitempty"`
 	Channels []Channel `json:"channels,omitempty"`
+	// Stopped is set in the last description of a relay that has shut down.
+	Stopped bool `json:"stopped,omitempty"`
 	// Cluster is TIDEWIRE_CLUSTER, the name under which that retention is recorded.
 	Cluster string `json:"cluster,omitempty"`
 }

@@ -59,11 +59,19 @@ type sinceClock struct {
 	quietStreams int
 	// aliases are the addresses of the client's last two sids, other than the first of this connection.
 	aliases [2]eventlog.Address
+	// ended has a digest of each subscription that the app has ended, until the client has asked for it and been refused.
+	ended []string
 }
 
 func newSinceClock(query url.Values, now time.Time) sinceClock {
 	clock := sinceClock{name: rand.Text(), opened: now, given: checkpoint{at: now}, reconnected: query.Has("sid")}
-	_, rest, _ := strings.Cut(query.Get("sid"), "-")
+	name, rest, _ := strings.Cut(query.Get("sid"), "-")
+	for _, digest := range strings.SplitN(name, ".", maxEnded+2)[1:] {
+		// Writing it anew keeps only what a relay could have given, and nothing of the URL.
+		if number, err := strconv.ParseUint(digest, 36, 64); err == nil {
+			clock.ended = append(clock.ended, strconv.FormatUint(number, 36))
+		}
+	}
 	rest, reached := strings.CutSuffix(rest, "-r")
 	if seconds, err := strconv.ParseInt(rest, 36, 64); err == nil && seconds > 0 && seconds <= now.Add(sinceMargin).Unix() {
 		clock.brought = checkpoint{time.Unix(seconds, 0), reached}
@@ -72,7 +80,9 @@ func newSinceClock(query url.Values, now time.Time) sinceClock {
 	return clock
 }
 
-func (k *sinceClock) sid() string { return k.name + "-" + k.given.String() }
+func (k *sinceClock) sid() string {
+	return strings.Join(append([]string{k.name}, k.ended...), ".") + "-" + k.given.String()
+}
 
 // excludes reports whether a message is not for this client, under a sid that the hub does not know.
 func (k *sinceClock) excludes(message *eventlog.Message) bool {
@@ -104,12 +114,18 @@ func (c *session) welcomeFrame(sid string) *socket.Frame {
 	if !c.extended && c.resumer == nil {
 		return plainWelcome
 	}
+	return c.welcomeWith(sid)
+}
+
+func (c *session) welcomeWith(sid string) *socket.Frame {
 	return text(`{"type":"welcome","sid":` + quote(sid) + `,"replica":` + quote(c.server.Replica) + `}`)
 }
 
 // needsSID reports whether the client may have to resume a stream by its sid. It takes a turn.
 func (c *session) needsSID() (needs bool) {
-	c.server.Hub.Do(func(*hub.Turn) { needs = c.clock.quietStreams > 0 || !c.clock.brought.at.IsZero() })
+	c.server.Hub.Do(func(*hub.Turn) {
+		needs = c.clock.quietStreams > 0 || !c.clock.brought.at.IsZero() || len(c.clock.ended) > 0
+	})
 	return needs
 }
 
@@ -120,7 +136,12 @@ func (c *session) renewSID(t *hub.Turn) {
 		if recently := time.Now().Add(-sinceMargin); recently.After(k.given.at) {
 			k.given.at = recently
 		}
-		k.aliases = [2]eventlog.Address{eventlog.ConnectionAddress(k.sid()), k.aliases[0]}
-		t.Send(c.conn, c.welcomeFrame(k.sid()))
+		c.sendSID(t)
 	}
+}
+
+func (c *session) sendSID(t *hub.Turn) {
+	k := &c.clock
+	k.aliases = [2]eventlog.Address{eventlog.ConnectionAddress(k.sid()), k.aliases[0]}
+	t.Send(c.conn, c.welcomeWith(k.sid()))
 }

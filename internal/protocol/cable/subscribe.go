@@ -76,6 +76,10 @@ func (s *subscription) subscribe(cmd *command) {
 		s.become(ended)
 		return
 	}
+	if s.wasEnded() {
+		s.reject(metrics.RefusedUnauthorized)
+		return
+	}
 	if c.countOpen() >= policy.Limits.Subscriptions {
 		s.reject(metrics.RefusedSubscriptionLimit)
 		return

@@ -72,7 +72,7 @@ func (s *server) serve(response http.ResponseWriter, request *http.Request) {
 		wanted[i].From, wanted[i].Resumes = id.Places[wanted[i].Tag], asked.lastID != ""
 	}
 	opened := &stream{}
-	opened.AsOf = received
+	opened.AsOf, opened.Ended = received, id.Ended
 	s.Open(response, eventlog.Address{}, opened, &opened.Stream, func(t *hub.Turn) {
 		if internal := auth.InternalStream(identifiers); internal != "" {
 			disconnect.Obey(t, opened.Conn, policy.StreamChannel(internal), t.Cursor(), disconnect.Remote)

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,7 +17,7 @@ import (
 
 // An event's id holds all that is needed to resume: which channels the client has, and how far it has each.
 //
-//	id    = group *("," group) ";" asOf *"!"
+//	id    = group *("," group) ";" asOf *"!" [";" 1*tag]
 //	group = start "@" [position] "~" *(tag seal) | start "~" *tag
 //	start = cursor | "t" milliseconds
 //
@@ -27,6 +28,8 @@ const (
 	tagAlphabet           = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
 	// MaxChannels is the most that an id holds.
 	MaxChannels = 512
+	// maxEnded is the most channels that an id remembers as ended.
+	maxEnded = 64
 	// groupsBytes keeps an id within the 8 KiB that proxies allow a header. groupBytes is the most that a group adds to its channels.
 	groupsBytes, groupBytes = 8000, 36
 )
@@ -87,22 +90,28 @@ type ID struct {
 	Notes
 }
 
-// Notes is what an id holds for a client that changes its channels while the stream is open, as Transmit's does.
+// Notes is what else an id holds. The first two are for a client that changes its channels while the stream is open, as Transmit's does.
 type Notes struct {
 	// AsOf is a time before which every subscribe and unsubscribe is in the id.
 	AsOf time.Time
 	// Prompts counts the times that the stream was closed to make the client send its channels.
 	Prompts int
+	// Ended are the channels that the app has ended, and that the client would otherwise have again when it resumes.
+	Ended []Tag
 }
 
 func parseID(text string, sealer *auth.Sealer, policy *auth.Policy) (id ID, ok bool) {
 	groups, rest, _ := strings.Cut(text, ";")
+	rest, ended, _ := strings.Cut(rest, ";")
 	stamp := strings.TrimRight(rest, "!")
 	seconds, err := strconv.ParseUint(stamp, 36, 40)
-	if err != nil {
+	if err != nil || len(ended)%TagLength != 0 || len(ended) > maxEnded*TagLength || strings.Trim(ended, tagAlphabet) != "" {
 		return ID{}, false
 	}
 	id = ID{Places: map[Tag]Place{}, Notes: Notes{AsOf: time.Unix(int64(seconds), 0), Prompts: len(rest) - len(stamp)}}
+	for channel := range slices.Chunk([]byte(ended), TagLength) {
+		id.Ended = append(id.Ended, Tag(channel))
+	}
 	for group := range strings.SplitSeq(groups, ",") {
 		if !id.addGroup(group, sealer, policy) {
 			return ID{}, false
@@ -143,7 +152,7 @@ func (id *ID) addGroup(group string, sealer *auth.Sealer, policy *auth.Policy) (
 // That group is sealed at a position which its cursor has reached, so that the suffix serves later events too.
 func idSuffix(sealer *auth.Sealer, first []Tag, reached int64, others map[Place][]Tag, notes Notes) []byte {
 	suffix := appendSealed(strconv.AppendInt([]byte{'@'}, reached, 36), sealer, first, reached)
-	room := groupsBytes - len(first)*(TagLength+sealLength)
+	room := groupsBytes - len(first)*(TagLength+sealLength) - len(notes.Ended)*TagLength
 	for _, tags := range others {
 		room -= len(tags) * (TagLength + sealLength)
 	}
@@ -162,7 +171,13 @@ func idSuffix(sealer *auth.Sealer, first []Tag, reached int64, others map[Place]
 		suffix = appendUnsealed(suffix, Place{}, surplus)
 	}
 	suffix = strconv.AppendInt(append(suffix, ';'), notes.AsOf.Unix(), 36)
-	return append(suffix, strings.Repeat("!", notes.Prompts)...)
+	if suffix = append(suffix, strings.Repeat("!", notes.Prompts)...); len(notes.Ended) > 0 {
+		suffix = append(suffix, ';')
+	}
+	for _, channel := range notes.Ended {
+		suffix = append(suffix, channel...)
+	}
+	return suffix
 }
 
 func appendSealed(id []byte, sealer *auth.Sealer, tags []Tag, position int64) []byte {

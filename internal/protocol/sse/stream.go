@@ -12,6 +12,9 @@ import (
 // HistoryLost is the reason in a gap event about messages that cannot be replayed.
 const HistoryLost = "history_lost"
 
+// ended is the reason in one about a subscription that the app has ended.
+const ended = "ended"
+
 // Stream is one client's event stream. It knows how far the client has each channel, and says so in each event's id.
 // All of it belongs to the turn.
 type Stream struct {
@@ -57,6 +60,9 @@ type Request struct {
 func (s *Stream) Subscribe(t *hub.Turn, requests ...Request) {
 	// All are added before any is started, since each id must show every channel.
 	for _, request := range requests {
+		if slices.Contains(s.Ended, request.Tag) {
+			continue
+		}
 		if request.at = At(t.Cursor()); request.Resumes {
 			request.at = request.From
 		}
@@ -66,6 +72,9 @@ func (s *Stream) Subscribe(t *hub.Turn, requests ...Request) {
 		c := request.Channel
 		wanted := hub.Request{Channel: c.Stored, Form: request.Form, Receiver: c, After: t.Cursor()}
 		switch {
+		case slices.Contains(s.Ended, c.Tag):
+			s.ReportGap(t, &c.Name, ended)
+			continue
 		case !request.Resumes:
 		case request.From.Start == eventlog.Start{}:
 			c.HistoryLost(t, t.Cursor())
@@ -102,6 +111,12 @@ func (s *Stream) Find(wanted Tag) *Channel {
 func (s *Stream) Unsubscribe(t *hub.Turn, unwanted *Channel) {
 	t.Unsubscribe(unwanted.subscription)
 	s.Channels = slices.DeleteFunc(s.Channels, func(c *Channel) bool { return c == unwanted })
+	s.Changed()
+}
+
+// ForgetEnded lets the client have a channel again, once it has shown that it no longer expects it.
+func (s *Stream) ForgetEnded(channel Tag) {
+	s.Ended = slices.DeleteFunc(s.Ended, func(other Tag) bool { return other == channel })
 	s.Changed()
 }
 
@@ -171,6 +186,13 @@ func (c *Channel) Deliver(t *hub.Turn, message *eventlog.Message, event *socket.
 func (c *Channel) HistoryLost(t *hub.Turn, from eventlog.Cursor) {
 	c.moveTo(from, false)
 	c.stream.ReportGap(t, &c.Name, HistoryLost)
+}
+
+func (c *Channel) Ended(t *hub.Turn) {
+	s := c.stream
+	s.Unsubscribe(t, c)
+	s.Ended = append(s.Ended[max(0, len(s.Ended)+1-maxEnded):], c.Tag)
+	s.ReportGap(t, &c.Name, ended)
 }
 
 func (c *Channel) FellBehind(t *hub.Turn) { c.moveTo(t.Cursor(), false) }

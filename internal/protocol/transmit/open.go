@@ -2,6 +2,7 @@ package transmit
 
 import (
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/tidewire/tidewire/internal/eventlog"
@@ -27,7 +28,7 @@ func (s *Server) open(response http.ResponseWriter, request *http.Request) {
 		return
 	}
 
-	address, opened := eventlog.ConnectionAddress(uid), &stream{server: s}
+	address, opened := eventlog.ConnectionAddress(uid), &stream{server: s, uid: strings.Clone(uid)}
 	opened.AsOf = received
 	id, resumes := s.streams.ParseID(lastID)
 	connected := s.streams.Open(response, address, opened, &opened.Stream, func(t *hub.Turn) {

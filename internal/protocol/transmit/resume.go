@@ -31,7 +31,7 @@ type resumption struct {
 
 func (s *stream) startResuming(id sse.ID) {
 	memory := min(eventlog.ControlRetention, s.server.policy().Tuning.Retention.Duration)
-	s.Awaited, s.Prompts = id.Places, min(id.Prompts, maxPrompts)
+	s.Awaited, s.Prompts, s.Ended = id.Places, min(id.Prompts, maxPrompts), id.Ended
 	s.resumption = resumption{since: time.Now(), doubtful: time.Since(id.AsOf) > memory, recalling: true}
 }
 

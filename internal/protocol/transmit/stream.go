@@ -26,10 +26,13 @@ const asOfInterval = 10 * time.Second
 type stream struct {
 	sse.Stream
 	server *Server
+	uid    string
 	resumption
 }
 
 func (s *stream) Connections() metrics.Gauge { return metrics.TransmitConnections }
+
+func (s *stream) UID() string { return s.uid }
 
 // CanResume is false until the stream has finished resuming the one before it.
 func (s *stream) CanResume() bool { return !s.recalling && len(s.Awaited) == 0 }
@@ -51,7 +54,11 @@ func (s *stream) Ping(t *hub.Turn) {
 
 // obey applies a control entry. It was authorized by the relay that wrote it.
 func (s *stream) obey(t *hub.Turn, entry eventlog.Control) {
-	switch heard, understood := s.server.lastHeard.read(entry, t.Cursor()); {
+	heard, understood := s.server.lastHeard.read(entry, t.Cursor())
+	if understood && !heard.subscribe {
+		s.ForgetEnded(heard.tag)
+	}
+	switch {
 	case !understood || len(s.early) > 2*sse.MaxChannels:
 		// A restart, or a kind from a newer relay, on which the client can start again.
 		s.Conn.Close(startAgain)
