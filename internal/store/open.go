@@ -7,6 +7,7 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/internal/store/postgres"
+	"github.com/tidewire/tidewire/internal/store/sqlite"
 	"github.com/tidewire/tidewire/internal/store/sqlstore"
 )
 
@@ -28,12 +29,13 @@ type kind struct {
 
 // kinds is searched in order. PostgreSQL takes what is left, because libpq's keyword form has no scheme.
 var kinds = []*kind{
+	{"SQLite", regexp.MustCompile(`(?i)^sqlite3?:`), openDialect(sqlite.Open)},
 	{"PostgreSQL", regexp.MustCompile(``), openPostgreSQL},
 }
 
 func kindOf(url string) (found *kind) {
 	for _, found = range kinds {
-		if found.urls.MatchString(url) {
+		if found.urls.MatchString(config.Unquote(url)) {
 			break
 		}
 	}

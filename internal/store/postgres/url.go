@@ -99,15 +99,12 @@ func parseURL(url string) (*pgxpool.Config, error) {
 
 // toLibpq splits an app's URL into libpq's form of it and its options. It leaves libpq's keyword form whole.
 func toLibpq(url string) (base string, options []string, err error) {
-	// Docker's --env-file keeps the quotes that an app's own reader of that file takes off.
-	if last := len(url) - 1; last > 0 && url[0] == url[last] && strings.Contains(`"'`, url[:1]) {
-		url = url[1:last]
-	}
+	url = config.Unquote(url)
 	start := scheme.FindStringSubmatch(url)
 	before, _, hasSlashes := strings.Cut(url, "://")
 	switch {
 	case url == "":
-		return "", nil, status.Problemf(status.InvalidDatabaseURL, "%s is not set: give a URL such as %s", config.DatabaseURLVar, exampleURL)
+		return "", nil, status.Problemf(status.InvalidDatabaseURL, "%s is not set: give a URL such as %s, or sqlite3:tidewire.sqlite3 for a file", config.DatabaseURLVar, exampleURL)
 	case start == nil:
 		// In keyword form a value may hold ://, but not as in a pasted line of a .env file.
 		if keyword, value, _ := strings.Cut(before, "="); hasSlashes && (keyword == before || postgresScheme.MatchString(strings.Trim(value, `"'`))) {

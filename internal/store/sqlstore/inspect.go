@@ -54,7 +54,7 @@ func (i inspection) RecentWrites(ctx context.Context, most int) (writes []inspec
 	err = i.messages.read(ctx, func(c conn) error {
 		now := i.dialect.Now()
 		rows, err := collect(ctx, c, `
-			select id, channel, coalesce(@created_at@, ?), octet_length(payload), case when octet_length(payload) <= ? then payload end
+			select id, channel, coalesce(@created_at@, ?), coalesce(octet_length(payload), 0), case when octet_length(payload) <= ? then payload end
 			from @messages@ order by id desc limit ?`, []any{now.UnixMicro(), limit, most},
 			func(r *recent) []any { return []any{&r.id, &r.Channel, &r.createdAt, &r.size, &r.Payload} })
 		for _, r := range rows {

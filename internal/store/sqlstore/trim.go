@@ -134,7 +134,7 @@ func (t *trimming) trimOldRows(ctx context.Context) error {
 	// Usually the first has not expired, and the rest need not be read.
 	for _, most := range []int{1, trimBatch.Messages} {
 		if err := t.messages.read(ctx, func(c conn) (err error) {
-			rows, err = collect(ctx, c, `select id, coalesce(@created_at@, ?), octet_length(payload) from @messages@ where id <= ? order by id limit ?`,
+			rows, err = collect(ctx, c, `select id, coalesce(@created_at@, ?), coalesce(octet_length(payload), 0) from @messages@ where id <= ? order by id limit ?`,
 				[]any{t.originAt, t.oldRows, most}, func(r *oldRow) []any { return []any{&r.id, &r.createdAt, &r.size} })
 			return err
 		}); err != nil {
