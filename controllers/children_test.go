@@ -193,7 +193,7 @@ pod:
 		Eventually(o.takeRequests).WithPolling(time.Second).Should(BeEmpty())
 
 		s.relays[0].says(func(report *status.Report) { report.Deliveries, report.Position = rand.Int64(), rand.Int64() })
-		Consistently(o.takeRequests).WithTimeout(reconcileInterval + pollInterval).Should(BeEmpty())
+		Consistently(o.takeRequests).WithTimeout(recheckInterval + pollInterval).Should(BeEmpty())
 
 		before := Must(s.deployment()).ResourceVersion
 		o.stop()

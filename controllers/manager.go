@@ -22,7 +22,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -73,20 +72,13 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 		return nil, err
 	}
 
-	reports := make(chan event.GenericEvent)
 	r := &reconciler{
 		client:   mgr.GetClient(),
 		uncached: mgr.GetAPIReader(),
 		events:   mgr.GetEventRecorder(resources.OperatorName),
 		options:  options,
 		upgrades: &upgrades{limit: options.ConcurrentUpgrades},
-		poller: newPoller(func(ctx context.Context, key types.NamespacedName) {
-			cluster := &v1alpha1.RealtimeCluster{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
-			select {
-			case reports <- event.GenericEvent{Object: cluster}:
-			case <-ctx.Done():
-			}
-		}),
+		poller:   newPoller(),
 	}
 	indexer := mgr.GetFieldIndexer()
 	if err := errors.Join(
@@ -104,11 +96,16 @@ func NewManager(ctx context.Context, config *rest.Config, base manager.Options, 
 	watches := builder.ControllerManagedBy(mgr).
 		For(rawCluster()).
 		Watches(secretMetadata(), handler.EnqueueRequestsFromMapFunc(r.clustersUsing)).
-		WatchesRawSource(source.Channel(reports, &handler.EnqueueRequestForObject{})).
+		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+			r.poller.reconcile = func(cluster types.NamespacedName, within time.Duration) {
+				queue.AddAfter(reconcile.Request{NamespacedName: cluster}, within)
+			}
+			return nil
+		})).
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: workers,
 			ReconciliationTimeout:   reconcileTimeout,
-			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, reconcileInterval),
+			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, recheckInterval),
 		})
 	for _, child := range childKinds() {
 		watches.Watches(child, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, child client.Object) []reconcile.Request {
@@ -172,8 +169,16 @@ func ofCluster(cluster *v1alpha1.RealtimeCluster) client.ListOption {
 func secretKeys(object client.Object) (keys []string) {
 	// A spec that cannot be read names no Secret, and its reconcile reports why.
 	cluster, _ := decode(object.(*unstructured.Unstructured))
+	add := func(name string) {
+		keys = append(keys, types.NamespacedName{Namespace: cluster.Namespace, Name: name}.String())
+	}
 	for _, secret := range append(resources.RelaySecrets(cluster), resources.MigrationSecrets(cluster)...) {
-		keys = append(keys, types.NamespacedName{Namespace: cluster.Namespace, Name: secret.Name}.String())
+		add(secret.Name)
+	}
+	for _, volume := range cluster.Spec.Pod.ExtraVolumes {
+		if volume.Secret != nil {
+			add(volume.Secret.SecretName)
+		}
 	}
 	return keys
 }

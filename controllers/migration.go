@@ -81,7 +81,7 @@ func (p *reconciliation) runMigration(ctx context.Context) (*cause, error) {
 		return nil, nil
 	}
 	if left := time.Until(endedAt.Add(min(firstRetry<<min(attempt(job)-1, 10), slowestRetry))); left > 0 {
-		p.requeueAfter = min(p.requeueAfter, left)
+		p.recheckWithin(left)
 		return fault, nil
 	}
 	return fault, p.createJob(ctx, resources.Job(p.cluster, target, attempt(job)+1, fault.reason, fault.message))

@@ -52,7 +52,7 @@ func (s *scope) try(ctx context.Context, namespace string) error {
 
 // Start ends the operator once a forbidden namespace is allowed, since a running cache cannot take on another.
 func (s *scope) Start(ctx context.Context) (restart error) {
-	_ = utilwait.PollUntilContextCancel(ctx, reconcileInterval, false, func(ctx context.Context) (done bool, _ error) {
+	_ = utilwait.PollUntilContextCancel(ctx, recheckInterval, false, func(ctx context.Context) (done bool, _ error) {
 		for _, namespace := range s.forbidden {
 			if s.try(ctx, namespace) == nil {
 				restart = fmt.Errorf("restarting to watch the namespace %q as well", namespace)

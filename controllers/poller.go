@@ -2,11 +2,7 @@ package controllers
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"reflect"
 	"strconv"
 	"sync"
@@ -14,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	utilwait "k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/status"
@@ -24,10 +19,8 @@ const (
 	pollInterval, fastPollInterval = 2 * time.Second, 300 * time.Millisecond
 	// A pod that is new or has new settings is polled faster for this long.
 	fastPollDuration = 5 * time.Second
-	pollTimeout      = 3 * time.Second
 	// A relay's last report is used for this long after it stops answering.
 	reportLifetime = 6 * time.Second
-	maxReportBytes = 1 << 20
 )
 
 // An observation has neither field until the relay has answered, or has failed to for reportLifetime.
@@ -36,18 +29,26 @@ type observation struct {
 	unreachable error
 }
 
-// withoutCounters leaves out the counters, whose changes can wait for the next periodic reconcile.
-func (o observation) withoutCounters() []any {
+// summary is all of an observation that status shows.
+type summary struct {
+	// A change of state is reconciled at once, and a change of details within recheckInterval.
+	state, details []any
+}
+
+func (o observation) summary() summary {
 	if o.report == nil {
-		return []any{o.unreachable != nil}
+		return summary{state: []any{o.unreachable != nil}}
 	}
-	return []any{o.report.Ready, o.report.Problem, o.report.Config, lagging(o.report)}
+	return summary{
+		state:   []any{o.report.Ready, o.report.Problem, o.report.Config, lagging(o.report)},
+		details: []any{o.report.Connections, warnings([]relay{{observation: o}})},
+	}
 }
 
 // poller asks each relay for /status from a goroutine of its own, so that no reconcile waits for a relay.
 type poller struct {
-	http    *http.Client
-	changed func(context.Context, types.NamespacedName)
+	// reconcile asks for a cluster to be reconciled within some time. It is set before the first reconcile.
+	reconcile func(cluster types.NamespacedName, within time.Duration)
 
 	// ctx is the parent of every poll. It is cancelled under the mutex, so that no poll starts afterwards.
 	ctx     context.Context
@@ -58,29 +59,23 @@ type poller struct {
 }
 
 type pollKey struct {
-	pod types.UID
-	url string
+	pod     types.UID
+	address string
 }
 
 type poll struct {
 	observation
 	revision  string
 	fastUntil time.Time
-	stop      context.CancelFunc
+	// offset is the poll's place in each interval. A cluster's relays are spaced evenly, so that a fault which they
+	// share shows soonest. All clusters use the same places, because waking the process costs more than a poll.
+	offset time.Duration
+	stop   context.CancelFunc
 }
 
-func newPoller(changed func(context.Context, types.NamespacedName)) *poller {
+func newPoller() *poller {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &poller{
-		ctx: ctx, cancel: cancel,
-		http: &http.Client{
-			Timeout:       pollTimeout,
-			Transport:     &http.Transport{DisableKeepAlives: true},
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		},
-		changed: changed,
-		polls:   map[types.NamespacedName]map[pollKey]*poll{},
-	}
+	return &poller{ctx: ctx, cancel: cancel, polls: map[types.NamespacedName]map[pollKey]*poll{}}
 }
 
 // Start waits for the manager to stop, and then for every poll.
@@ -102,19 +97,20 @@ func (p *poller) observe(cluster types.NamespacedName, pods []corev1.Pod) []rela
 	for i := range pods {
 		pod := &pods[i]
 		relays[i].Pod = pod
-		key := pollKey{pod.UID, statusURL(pod)}
-		if key.url == "" || p.ctx.Err() != nil {
+		key := pollKey{pod.UID, adminAddress(pod)}
+		if key.address == "" || p.ctx.Err() != nil {
 			continue
 		}
 		current := before[key]
 		if current == nil {
 			ctx, stop := context.WithCancel(p.ctx)
 			current = &poll{stop: stop}
-			p.running.Go(func() { p.run(ctx, cluster, key.url, current) })
+			p.running.Go(func() { p.run(ctx, cluster, key.address, current) })
 		}
 		if revision := pod.Annotations[resources.RevisionAnnotation]; revision != current.revision {
 			current.revision, current.fastUntil = revision, time.Now().Add(fastPollDuration)
 		}
+		current.offset = pollInterval * time.Duration(i) / time.Duration(len(pods))
 		delete(before, key)
 		after[key], relays[i].observation = current, current.observation
 	}
@@ -127,58 +123,40 @@ func (p *poller) observe(cluster types.NamespacedName, pods []corev1.Pod) []rela
 	return relays
 }
 
-func (p *poller) run(ctx context.Context, cluster types.NamespacedName, url string, poll *poll) {
+func (p *poller) run(ctx context.Context, cluster types.NamespacedName, address string, poll *poll) {
+	client, last := statusClient{address: address}, observation{}.summary()
 	for answeredAt := time.Now(); ctx.Err() == nil; {
-		report, err := p.fetch(ctx, url)
+		report, err := client.fetch(ctx)
 
 		p.mutex.Lock()
-		before := poll.withoutCounters()
 		if err == nil {
 			poll.observation, answeredAt = observation{report: report}, time.Now()
 		} else if time.Since(answeredAt) > reportLifetime {
 			poll.observation = observation{unreachable: err}
 		}
-		changed := !reflect.DeepEqual(before, poll.withoutCounters())
-		interval := pollInterval
+		observed := poll.observation
+		pause := pollInterval - time.Duration(time.Now().Add(-poll.offset).UnixNano())%pollInterval
 		if settled := err == nil && report.Ready && report.Config.Revision == poll.revision; !settled && time.Now().Before(poll.fastUntil) {
-			interval = fastPollInterval
+			pause = fastPollInterval
 		}
 		p.mutex.Unlock()
 
-		if changed {
-			p.changed(ctx, cluster)
+		current := observed.summary()
+		if !reflect.DeepEqual(last.state, current.state) {
+			p.reconcile(cluster, 0)
+		} else if !reflect.DeepEqual(last.details, current.details) {
+			p.reconcile(cluster, recheckInterval-pollInterval)
 		}
+		last = current
 		select {
 		case <-ctx.Done():
-		case <-time.After(utilwait.Jitter(interval, 0.1)):
+		case <-time.After(pause):
 		}
 	}
 }
 
-func (p *poller) fetch(ctx context.Context, url string) (*status.Report, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return nil, err
-	}
-	response, err := p.http.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answered %d", url, response.StatusCode)
-	}
-	var report status.Report
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxReportBytes)).Decode(&report); err != nil {
-		return nil, fmt.Errorf("%s did not answer with a report: %w", url, err)
-	}
-	// Every relay lists all the others, which would make our memory grow with the square of their number.
-	report.Log.Relays = nil
-	return &report, nil
-}
-
-// statusURL is empty unless the relay's container runs.
-func statusURL(pod *corev1.Pod) string {
+// adminAddress is empty unless the relay's container runs.
+func adminAddress(pod *corev1.Pod) string {
 	running := false
 	for _, container := range pod.Status.ContainerStatuses {
 		running = running || container.Name == resources.Relay && container.State.Running != nil
@@ -186,7 +164,7 @@ func statusURL(pod *corev1.Pod) string {
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {
 			if running && pod.Status.PodIP != "" && container.Name == resources.Relay && port.Name == resources.AdminPortName {
-				return "http://" + net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(port.ContainerPort))) + "/status"
+				return net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(port.ContainerPort)))
 			}
 		}
 	}

@@ -23,8 +23,12 @@ import (
 	"github.com/tidewire/tidewire/controllers/resources"
 )
 
-// reconcileInterval is how often a RealtimeCluster is reconciled when no event prompts it.
-const reconcileInterval = 5 * time.Second
+const (
+	// recheckInterval is how often a RealtimeCluster is reconciled while it waits for something that may raise no event.
+	recheckInterval = 5 * time.Second
+	// resyncInterval is for the others, where every change raises one.
+	resyncInterval = 30 * time.Second
+)
 
 // Where the API server enforces owner references, adopting an object takes the right to delete it.
 // +kubebuilder:rbac:groups=tidewire.dev,resources=realtimeclusters,verbs=get;list;watch
@@ -106,7 +110,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	state, _ := r.states.LoadOrStore(request.NamespacedName, &clusterState{
 		applied: map[string]lastApply{}, secrets: map[string]secretDigests{}, specBeforeUpgrade: specDigest(cluster),
 	})
-	p := &reconciliation{reconciler: r, state: state.(*clusterState), cluster: cluster, migrated: cluster.Status.Migrated, requeueAfter: reconcileInterval}
+	p := &reconciliation{reconciler: r, state: state.(*clusterState), cluster: cluster, migrated: cluster.Status.Migrated, requeueAfter: resyncInterval}
 
 	if err := p.observe(ctx); err != nil {
 		return reconcile.Result{}, err
@@ -123,6 +127,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: p.requeueAfter}, nil
+}
+
+// recheckWithin has the cluster reconciled again by then, even if nothing changes.
+func (p *reconciliation) recheckWithin(delay time.Duration) {
+	p.requeueAfter = min(p.requeueAfter, delay)
 }
 
 // observe reads the children and the relays' last reports, without any request.

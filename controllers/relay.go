@@ -51,7 +51,7 @@ func (r relay) unreachableInService() *cause {
 
 // awaited is true of a relay in the Service whose first poll has had no outcome yet.
 func (r relay) awaited() bool {
-	return r.inService() && statusURL(r.Pod) != "" && r.observation == observation{}
+	return r.inService() && adminAddress(r.Pod) != "" && r.observation == observation{}
 }
 
 // isCurrent reports whether the relay's pod was made from the current spec.

@@ -35,9 +35,15 @@ func (p *reconciliation) report(ctx context.Context, object *unstructured.Unstru
 	}
 	conditions, unready := p.conditions()
 	p.recordMetrics(unready)
+	if unready != nil || p.upgradePending != nil {
+		p.recheckWithin(recheckInterval)
+	}
 	before, after := p.cluster.Status, p.status(conditions)
-	if equality.Semantic.DeepEqual(before, after) ||
-		time.Since(p.state.reportedAt) < detailInterval && equality.Semantic.DeepEqual(withoutDetail(before), withoutDetail(after)) {
+	if equality.Semantic.DeepEqual(before, after) {
+		return nil
+	}
+	if left := detailInterval - time.Since(p.state.reportedAt); left > 0 && equality.Semantic.DeepEqual(withoutDetail(before), withoutDetail(after)) {
+		p.recheckWithin(left)
 		return nil
 	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&after)

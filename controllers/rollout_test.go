@@ -157,7 +157,7 @@ var _ = Describe("A new operator", func() {
 		Eventually(halted).Should(HaveLen(2))
 
 		restartAs("next")
-		Consistently(halted).WithTimeout(reconcileInterval + time.Second).Should(HaveLen(2))
+		Consistently(halted).WithTimeout(recheckInterval + time.Second).Should(HaveLen(2))
 		first[0].change(`{paused: true}`)
 		Eventually(started).Should(And(HaveLen(2), Not(ContainElement(BeIdenticalTo(first[0])))))
 	})

@@ -64,7 +64,7 @@ func (p *reconciliation) refreshPods(ctx context.Context) error {
 			refresh = p.settings.revision
 		} else if relay.report != nil {
 			refresh = time.Now().UTC().Truncate(refreshInterval).Format(time.RFC3339)
-			p.requeueAfter = min(p.requeueAfter, refreshInterval)
+			p.recheckWithin(refreshInterval)
 		}
 		if err := p.annotate(ctx, relay.Pod, map[string]string{resources.RevisionAnnotation: p.settings.revision, refreshAnnotation: refresh}); err != nil {
 			return err

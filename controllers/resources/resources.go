@@ -49,7 +49,7 @@ type Children struct {
 // Build returns the children of a cluster that now has these relay pods. Any error is a fault in the spec.
 // The NetworkPolicy is built even if the spec asks for none, so that it can be looked for and deleted.
 func Build(cluster *v1alpha1.RealtimeCluster, pods []corev1.Pod, operatorNamespace string) (Children, error) {
-	_, parsed, err := RenderConfig(cluster.Spec)
+	file, parsed, err := RenderConfig(cluster.Spec)
 	if err != nil {
 		return Children{}, fmt.Errorf("%w; correct the spec", err)
 	}
@@ -58,7 +58,9 @@ func Build(cluster *v1alpha1.RealtimeCluster, pods []corev1.Pod, operatorNamespa
 		return Children{}, fmt.Errorf(
 			"resources.limits.memory is %s, less than the %dMi that a pod needs to start; mebibytes are written Mi", limit, leastMemory>>20)
 	}
-	file, _, err := RenderConfig(fitDrain(cluster.Spec, parsed.Drain.Window.Duration, pods))
+	if fitted := fitDrain(cluster.Spec, parsed.Drain.Window.Duration, pods); fitted.Drain != cluster.Spec.Drain {
+		file, _, err = RenderConfig(fitted)
+	}
 	return Children{
 		Config:        parsed,
 		ConfigMap:     buildConfigMap(cluster, file),
