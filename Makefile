@@ -3,6 +3,7 @@ export VERSION
 
 # Most specs wait on PostgreSQL or on pods, so more processes than cores pay off.
 PROCS ?= 4
+test-e2e: PROCS = 6
 GINKGO = go tool ginkgo --procs=$(PROCS) --keep-going
 
 # The image's flags, so that Kubernetes' libraries are compiled twice in all: like this, and for the race detector.
@@ -19,10 +20,10 @@ demo: go ## Run Tidewire on a local Kubernetes, with a page to try it; Ctrl-C st
 
 test: go ## Run every test that needs no cluster; ARGS go to Ginkgo
 	@hack/tools.sh postgres mysql kubernetes prometheus npm demo traefik browser peers caddy
-	$(GINKGO) --race --skip-package=test/e2e $(ARGS) ./...
+	@hack/test.sh $(GINKGO) --race $(ARGS)
 
 test-e2e: go ## Run the tests that need a cluster; ARGS go to Ginkgo
-	@hack/e2e.sh $(GINKGO) $(ARGS)
+	@hack/e2e.sh $(GINKGO) $(if $(REPORTS),--output-dir=$(REPORTS) --json-report=e2e.json) $(ARGS)
 
 fuzz: go ## Fuzz each parser for FUZZTIME, which is 10s unless set
 	@hack/fuzz.sh

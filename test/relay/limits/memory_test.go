@@ -138,7 +138,7 @@ func subscribes(stream string, count, padding int) (frames []byte) {
 }
 
 // Ordered keeps the two from building at the same time.
-var _ = Describe("A relay limited to 256 MiB", Ordered, ContinueOnFailure, func() {
+var _ = Describe("A relay limited to 256 MiB", Label("alone"), Ordered, ContinueOnFailure, func() {
 	var (
 		db *Database
 		r  *relay.Relay

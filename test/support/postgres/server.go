@@ -58,8 +58,13 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 		if err := os.WriteFile(passwordFile, []byte(s.Password), 0o600); err != nil {
 			return err
 		}
-		_, err := process.Run(ctx, s.command("initdb", "--pgdata", s.data(), "--username", superuser,
-			"--pwfile", passwordFile, "--auth", "scram-sha-256", "--encoding", "UTF8", "--locale", "C", "--no-sync"))
+		initdb := s.command("initdb", "--pgdata", s.data(), "--username", superuser,
+			"--pwfile", passwordFile, "--auth", "scram-sha-256", "--encoding", "UTF8", "--locale", "C", "--no-sync")
+		// Under the race detector, the usual 4,096 rounds cost each login 10 ms. The setting came with PostgreSQL 16.
+		if options.Version >= 16 && !options.Durable {
+			initdb.Args = append(initdb.Args, "--set", "scram_iterations=1")
+		}
+		_, err := process.Run(ctx, initdb)
 		return err
 	})
 }

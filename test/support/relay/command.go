@@ -39,7 +39,8 @@ const (
 // Build compiles cmd/tidewire into .run. That is quick when nothing has changed.
 func Build(ctx context.Context, flavor Flavor) (Binary, error) {
 	path := process.InCheckout(".run", string(flavor), "tidewire")
-	cmd := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", flavor == WithRaceDetector),
+	// Suites run side by side, and the lock lets one of them link it for all.
+	cmd := exec.Command("flock", "cmd/tidewire", "go", "build", "-buildvcs=false", fmt.Sprint("-race=", flavor == WithRaceDetector),
 		"-o", path, "./cmd/tidewire")
 	cmd.Dir = process.InCheckout()
 	_, err := process.Run(ctx, cmd)
