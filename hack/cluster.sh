@@ -25,7 +25,7 @@ prepare() {
   [[ $(uname) == Linux ]] || die "the local cluster needs Linux; the README shows how to use a cluster of your own"
   "$ROOT/hack/tools.sh" kubernetes node postgres-18
   mkdir -p "$STATE/bin"
-  (cd "$ROOT" && static_build -o "$STATE/bin/" ./hack/expose ./hack/pause)
+  (cd "$ROOT" && static_build -o "$STATE/bin/" ./hack/expose ./hack/get ./hack/pause)
   mkdir "$STATE/pause"
   mv "$STATE/bin/pause" "$STATE/pause"
   pack localhost/pause:1 /pause "$STATE/pause.tar" "$(go env GOARCH)=$STATE/pause"

@@ -4,7 +4,7 @@
 #   hack/e2e.sh GINKGO_COMMAND...
 source "$(dirname "$0")/lib.sh"
 cd "$ROOT"
-hack/tools.sh kubernetes npm
+hack/tools.sh kubernetes npm prometheus
 
 if [[ ${E2E_KUBECONFIG:-} ]]; then
   [[ ${E2E_IMAGE:-} == *:* ]] || die "set E2E_IMAGE to a NAME:TAG that the cluster can pull"
@@ -14,7 +14,7 @@ if [[ ${E2E_KUBECONFIG:-} ]]; then
 fi
 
 use_cluster
-hack/tools.sh browser demo gateway-api sbom keda traefik
+hack/tools.sh browser demo gateway-api sbom keda enforcer traefik
 images=$ROOT/.run/$CLUSTER-images
 mkdir -p "$images"
 hack/image.sh "$images/current.tar"

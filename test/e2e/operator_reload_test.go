@@ -45,7 +45,7 @@ func (a *app) reload(change func()) {
 	AddReportEntry("reloaded", time.Since(start).Round(100*time.Millisecond), ReportEntryVisibilityFailureOrVerbose)
 }
 
-var _ = Describe("The operator, under 1,000 connections,", onNode, Ordered, func() {
+var _ = Describe("The operator, under 1,000 connections,", onNode, Ordered, SpecPriority(1), func() {
 	const auth = "auth: {publicChannels: [room], streamKeySecretRef: {name: keys, key: streams}}\n"
 	const oldKey, newKey = "the-old-stream-key", "the-new-stream-key"
 	var (

@@ -143,7 +143,7 @@ var _ = Describe("The operator, on a first install", func() {
 	})
 })
 
-var _ = Describe("The operator, with relays serving,", onNode, Ordered, func() {
+var _ = Describe("The operator, with relays serving,", onNode, Ordered, SpecPriority(1), func() {
 	const spec = twoRelays + allPublic
 	var (
 		app          *app

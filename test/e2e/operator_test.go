@@ -100,27 +100,39 @@ pod:
 	})
 
 	It("serves its metrics only to those with the role", func() {
-		app.kubectl("create", "serviceaccount", "scraper")
 		app.kubectl("create", "serviceaccount", "stranger")
-		kubectl("create", "clusterrolebinding", app.Namespace,
-			"--clusterrole", release+"-operator-metrics-reader", "--serviceaccount", app.Namespace+":scraper")
-		DeferCleanup(func() { kubectl("delete", "clusterrolebinding", app.Namespace) })
 
 		// The operator signs its own certificate.
 		scraper := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
-		scrapeAs := func(account string) int {
+		scrapeAs := func(token string) int {
 			request := Must(http.NewRequest(http.MethodGet, "https://"+net.JoinHostPort(operatorPod().Status.PodIP, "8443")+"/metrics", nil))
-			if account != "" {
-				request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(app.kubectl("create", "token", account)))
+			if token != "" {
+				request.Header.Set("Authorization", "Bearer "+token)
 			}
 			response := Must(scraper.Do(request))
 			defer response.Body.Close()
 			return response.StatusCode
 		}
 		Expect(scrapeAs("")).To(Equal(http.StatusUnauthorized))
-		Expect(scrapeAs("stranger")).To(Equal(http.StatusForbidden))
-		Eventually(scrapeAs).WithArguments("scraper").Should(Equal(http.StatusOK))
+		Expect(scrapeAs(strings.TrimSpace(app.kubectl("create", "token", "stranger")))).To(Equal(http.StatusForbidden))
+		Eventually(scrapeAs).WithArguments(app.scraperToken()).Should(Equal(http.StatusOK))
 	})
+})
+
+var _ = It("The operator's pod runs with the chart's values", func() {
+	pod := operatorPod()
+	Expect(pod.Labels).To(HaveKeyWithValue("team", "platform"))
+	Expect(pod.Annotations).To(HaveKeyWithValue("note", "mine"))
+	Expect(pod.Spec).To(And(
+		HaveField("SecurityContext.RunAsUser", HaveValue(BeEquivalentTo(1234))),
+		HaveField("NodeSelector", HaveKey(corev1.LabelOSStable)),
+		HaveField("Tolerations", ContainElement(HaveField("Key", "spot"))),
+		HaveField("TopologySpreadConstraints", ConsistOf(HaveField("TopologyKey", "rack"))),
+		HaveField("PriorityClassName", "system-cluster-critical")))
+	Expect(pod.Spec.Containers).To(ConsistOf(And(
+		HaveField("SecurityContext.RunAsGroup", HaveValue(BeEquivalentTo(5678))),
+		HaveField("Env", ContainElement(HaveField("Name", "TZ"))),
+		HaveField("VolumeMounts", ContainElement(HaveField("MountPath", "/scratch"))))))
 })
 
 var _ = Describe("The operator's chart", onNode, Serial, func() {
@@ -137,9 +149,13 @@ var _ = Describe("The operator's chart", onNode, Serial, func() {
 })
 
 var _ = Describe("The operator, when it is gone,", onNode, Serial, func() {
-	It("does no harm in a migration or a rollout, and delivery goes on", func() {
+	It("does no harm in a migration or a rollout, delivery goes on, and an alert says so", func() {
 		app := newApp()
+		server := startPrometheus(app.operatorJob())
+		down := server.fires("TidewireOperatorDown", "")
 		app.deploy(twoRelays + allPublic)
+		Eventually(server.query).WithArguments("tidewire_operator_leader").Should(ConsistOf("1"))
+		Eventually(down).Should(BeFalse())
 		old := names(app.pods())
 		leader := func() string {
 			return kubectl("get", "lease", release+"-operator", "--namespace", operatorNamespace, "--output=jsonpath={.spec.holderIdentity}")
@@ -175,6 +191,7 @@ var _ = Describe("The operator, when it is gone,", onNode, Serial, func() {
 		app.sql("ALTER ROLE " + app.DB.User + " LOGIN")
 		app.awaitReplaced(old, 2)
 		app.expectDelivery()
+		Eventually(down).Should(BeTrue())
 
 		By("starting it again")
 		serving := app.relays()
@@ -182,5 +199,6 @@ var _ = Describe("The operator, when it is gone,", onNode, Serial, func() {
 		scaleOperator("1")
 		app.awaitCurrent()
 		app.expectUndisturbed(serving)
+		Eventually(down).Should(BeFalse())
 	})
 })

@@ -11,7 +11,6 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -90,7 +89,7 @@ pod:
 	})
 })
 
-var _ = Describe("Two relays", onNode, Ordered, func() {
+var _ = Describe("Two relays", onNode, Ordered, SpecPriority(1), func() {
 	const spec = twoRelays + allPublic + "pod: {annotations: {release: second}}\n"
 	var app *app
 	template := func() map[string]string { return app.deployment().Spec.Template.Annotations }
@@ -140,34 +139,10 @@ var _ = Describe("Two relays", onNode, Ordered, func() {
 		app.awaitCurrent()
 	})
 
-	// The local cluster's network enforces no policy, so this checks whom the policy selects.
-	It("get a NetworkPolicy that selects them, and admits the operator's pod to the admin port", func() {
-		app.apply(spec + "networkPolicy: {}")
-		var policy networkingv1.NetworkPolicy
-		Eventually(func() error { return kube.Get(soon(), app.key(), &policy) }).Should(Succeed())
-		selected := func(kind string, selector *metav1.LabelSelector, namespace string) []string {
-			return strings.Fields(kubectl("get", kind, "--namespace", namespace, "--selector", metav1.FormatLabelSelector(selector),
-				"--output=jsonpath={.items[*].metadata.name}"))
-		}
-		peers := policy.Spec.Ingress[1].From
-		Expect(peers).To(HaveLen(1))
-		Expect(selected("pods", &policy.Spec.PodSelector, app.Namespace)).To(ContainElements(names(app.relays())))
-		Expect(selected("namespaces", peers[0].NamespaceSelector, "")).To(ConsistOf(operatorNamespace))
-		Expect(selected("pods", peers[0].PodSelector, operatorNamespace)).To(ConsistOf(operatorPod().Name))
-	})
-
 	It("are not said to have stopped delivering when the operator is cut off from them", func() {
-		var rules [][]string
 		for _, pod := range app.relays() {
-			rules = append(rules, []string{"FORWARD", "--destination", pod.Status.PodIP, "--protocol", "tcp", "--dport", adminPort, "--jump", "DROP"})
+			filter("--insert", "--destination", pod.Status.PodIP, "--protocol", "tcp", "--dport", adminPort, "--jump", "DROP")
 		}
-		edit := func(action string) {
-			for _, rule := range rules {
-				clusterScript(append([]string{"iptables", action}, rule...)...)
-			}
-		}
-		edit("--insert")
-		DeferCleanup(edit, "--delete")
 
 		Eventually(app.condition(v1alpha1.Delivering)).Should(And(
 			HaveField("Status", metav1.ConditionUnknown), HaveField("Reason", v1alpha1.ReasonRelayUnreachable)))
@@ -205,6 +180,7 @@ var _ = Describe("Scaling down", onNode, func() {
 			DeferCleanup(Must(wire.DialCable(soon(), app.podURL(busy, publicPort), wire.Options{})).Close)
 		}
 		app.kubectl("wait", "realtimecluster/"+chat, "--for=jsonpath={.status.connections}=40", "--timeout=170s")
+		Expect(app.relays()).To(HaveEach(HaveField("Annotations", Not(HaveKey(corev1.PodDeletionCost)))))
 
 		app.kubectl("scale", "realtimecluster/"+chat, "--replicas=1")
 		Eventually(func() []string { return names(app.pods()) }).Should(ConsistOf(busy.Name))

@@ -85,7 +85,8 @@ var _ = SynchronizedBeforeSuite(func() { installOperator() }, func() {
 // installOperator installs or upgrades the checkout's chart, and waits for it.
 func installOperator(helmArgs ...string) {
 	GinkgoHelper()
-	installChart(process.InCheckout("charts", "tidewire"), image, helmArgs...)
+	values := "--values=" + process.InCheckout("test", "e2e", "testdata", "values.yaml")
+	installChart(process.InCheckout("charts", "tidewire"), image, append(helmArgs, values)...)
 }
 
 func installChart(chart, image string, helmArgs ...string) {

@@ -12,6 +12,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tidewire/tidewire/internal/status"
 	"github.com/tidewire/tidewire/test/support/process"
@@ -54,6 +55,16 @@ func (a *app) ingressURL() string {
 	return startTraefik("--providers.kubernetesingress.namespaces=" + a.Namespace)
 }
 
+// staticRouteTo returns the URL of a Traefik that sends everything to one pod, whatever becomes of it.
+func (a *app) staticRouteTo(pod corev1.Pod) string {
+	GinkgoHelper()
+	routes := filepath.Join(GinkgoT().TempDir(), "routes.yaml")
+	Expect(os.WriteFile(routes, fmt.Appendf(nil,
+		`http: {routers: {all: {rule: "PathPrefix(\"/\")", service: relay}}, services: {relay: {loadBalancer: {servers: [{url: %q}]}}}}`,
+		a.podURL(pod, publicPort)), 0o600)).To(Succeed())
+	return startTraefik("--providers.file.filename=" + routes)
+}
+
 // connections has the count that each relay reports.
 func (a *app) connections() (counts []int) {
 	GinkgoHelper()
@@ -84,14 +95,37 @@ var _ = Describe("Behind Traefik,", onNode, func() {
 		})
 	})
 
+	It("a proxy that sends every client back makes the relays give up", SpecPriority(1), func() {
+		const clients = 40
+		app := newApp()
+		app.deploy(twoRelays + allPublic)
+		url := app.staticRouteTo(app.relays()[0])
+		var subscribers []*wire.Subscriber
+		for range clients {
+			subscriber := Must(wire.Subscribe(soon(), wire.Subscription{
+				Protocol: wire.Extended, URL: url, Channels: []string{wire.Public("news")}, RetryDelay: 100 * time.Millisecond,
+			}))
+			DeferCleanup(subscriber.Close)
+			subscribers = append(subscribers, subscriber)
+		}
+		reconnects := func() (count int) {
+			for _, subscriber := range subscribers {
+				count += len(subscriber.Reconnects())
+			}
+			return count
+		}
+
+		// An attempt is three rounds of 5 s, each for a tenth of the clients. The next would follow at once.
+		const attempt = 3 * clients / 10
+		Eventually(reconnects).Should(BeNumerically(">", attempt*2/3))
+		Consistently(reconnects).WithTimeout(20 * time.Second).WithPolling(time.Second).Should(BeNumerically("<=", attempt))
+	})
+
 	It("an idle relay goes on serving a stale endpoint for drain.delay", func() {
 		app := newApp()
 		app.deploy("replicas: 1\ndrain: {delay: 25s, window: 1s}\n" + allPublic)
-		pod, routes := app.relays()[0], filepath.Join(GinkgoT().TempDir(), "routes.yaml")
-		Expect(os.WriteFile(routes, fmt.Appendf(nil,
-			`http: {routers: {all: {rule: "PathPrefix(\"/\")", service: relay}}, services: {relay: {loadBalancer: {servers: [{url: %q}]}}}}`,
-			app.podURL(pod, publicPort)), 0o600)).To(Succeed())
-		url := startTraefik("--providers.file.filename=" + routes)
+		pod := app.relays()[0]
+		url := app.staticRouteTo(pod)
 
 		Expect(kube.Delete(soon(), &pod)).To(Succeed())
 		Consistently(connects).WithArguments(url).WithTimeout(15 * time.Second).WithPolling(500 * time.Millisecond).Should(Succeed())

@@ -18,12 +18,13 @@ var _ = Describe("An upgrade from the last release's chart", onNode, Serial, Ord
 	const (
 		releaseImage = "localhost/tidewire-release"
 		oneAtATime   = "--set=concurrentUpgrades=1"
-		// This sets something in every part of that release's spec.
+		// This sets something in every part of that release's spec. That release has no drain.delay, so only its window
+		// keeps a pod there until Traefik has dropped it, which takes a Traefik that is short of CPU over 10 s.
 		storedSpec = `
 replicas: 3
 database: {urlSecretRef: {name: chat-db, key: uri}, migrationURLSecretRef: {name: chat-db, key: uri}}
 tuning: {pollingInterval: 30ms, retention: 1d12h}
-drain: {window: 8s}
+drain: {window: 20s}
 auth: {publicChannels: ["*"], allowedOrigins: ["https://app.example.com"], publishKeySecretRef: {name: keys, key: publish}}
 limits: {connections: 20000}
 console: {enabled: true}
@@ -62,7 +63,7 @@ service: {type: NodePort, annotations: {note: b}}`
 		idle.awaitReady()
 	})
 
-	It("goes one RealtimeCluster at a time, keeps each object whole, and loses nothing under load", func() {
+	It("goes one RealtimeCluster at a time, keeps each object whole, and loses nothing under load through Traefik", func() {
 		stored := func() string {
 			return loaded.kubectl("get", "realtimecluster/"+chat, "service/"+chat,
 				"--output=jsonpath={.items[*].metadata.uid} {.items[0].metadata.generation} {.items[*].spec}")
@@ -70,7 +71,7 @@ service: {type: NodePort, annotations: {note: b}}`
 		before, old, oldIdle := stored(), names(loaded.pods()), names(idle.pods())
 		Expect(loaded.relays()).To(HaveEach(runImage(releaseImage + ":" + lastrelease.Version)))
 
-		gatherCrowd(loaded, loaded.serviceURL()).endure(func() {
+		gatherCrowd(loaded, loaded.ingressURL()).endure(func() {
 			installOperator(oneAtATime)
 			loaded.awaitReplaced(old, 3)
 			idle.awaitReplaced(oldIdle, 1)
