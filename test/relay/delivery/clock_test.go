@@ -42,7 +42,7 @@ var _ = Describe("AnyCable's client, on a stream that has brought it nothing", f
 		for _, cause := range []string{"cut", "drain"} {
 			It(fmt.Sprintf("gets exactly what it missed in a %s, with its clock %+d s off", cause, clockAhead), func() {
 				relays := StartRelays(2, db, relay.Options{Config: AllPublic + "drain: {window: 0s}"})
-				resumePoint(db, relays[0])
+				ResumePoint(db, relays[0])
 				time.Sleep(time.Second) // since is in whole seconds.
 				network := StartProxy(relays[0].Addr)
 				client := open(network.Addr, clockAhead)
@@ -71,7 +71,7 @@ var _ = Describe("AnyCable's client, on a stream that has brought it nothing", f
 		network := StartProxy(r.Addr)
 		client := open(network.Addr, 0)
 		subscribe(client, wire.Public("other"))
-		resumePoint(db, r)
+		ResumePoint(db, r)
 		awaitPings(r, 3)
 		quiet := subscribe(client, chat)
 		awaitPings(r, 2)
@@ -88,22 +88,22 @@ var _ = Describe("AnyCable's client, on a stream that has brought it nothing", f
 	It("is told when what it missed is older than auth.historyWindow, though its fast clock says otherwise", func() {
 		r := StartRelay(db, relay.Options{Config: "auth: {publicChannels: [chat], historyWindow: 1s}"})
 		sid := Next(DialCable(r.URL, extended).Frames).SID
-		resumePoint(db, r)
+		ResumePoint(db, r)
 		time.Sleep(1500 * time.Millisecond)
 		cable := SubscribeCable(r.URL, wire.Options{Extended: true, Query: url.Values{"sid": {sid}}})
 		Expect(cable.Send(wire.Command{Command: "subscribe", Identifier: chat, History: &wire.History{Since: time.Now().Unix() + 2}})).To(Succeed())
-		Expect(readFrames(cable, 2)).To(Equal([]string{"confirm_subscription", "reject_history"}))
+		Expect(ReadFrames(cable, 2)).To(Equal([]string{"confirm_subscription", "reject_history"}))
 	})
 
 	It("can be excluded from a message by a sid that has been renewed", func() {
 		r := StartRelay(db, relay.Options{Config: AllPublic})
-		cable := resumeWith(r, wire.History{Since: 1})
-		Expect(readFrames(cable, 1)).To(Equal([]string{"reject_history"}))
+		cable := ResumeWith(r, wire.History{Since: 1})
+		Expect(ReadFrames(cable, 1)).To(Equal([]string{"reject_history"}))
 		first := cable.SID()
 		Eventually(cable.SID).ShouldNot(Equal(first))
 		for _, sid := range []string{first, cable.SID(), "another"} {
 			db.MustExec("select tidewire.publish('chat', to_json($1::text), exclude => array[$1])", sid)
 		}
-		Expect(readFrames(cable, 1)).To(Equal([]string{`"another"`}))
+		Expect(ReadFrames(cable, 1)).To(Equal([]string{`"another"`}))
 	})
 })

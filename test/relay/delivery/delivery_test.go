@@ -81,13 +81,13 @@ var _ = Describe("Two channels with one hash", func() {
 		Insert(db.Pool, theirs, `"private"`)
 		Insert(db.Pool, ours, "2")
 		first := Next(live.Frames)
-		Expect(readFrames(live, 1)).To(Equal([]string{"2"}))
-		Expect(readFrames(neighbour, 1)).To(Equal([]string{`"private"`}))
+		Expect(ReadFrames(live, 1)).To(Equal([]string{"2"}))
+		Expect(ReadFrames(neighbour, 1)).To(Equal([]string{`"private"`}))
 
 		returning := SubscribeCable(r.URL, extended)
 		history := &wire.History{Streams: map[string]wire.Position{ours: first.Position}}
 		Expect(returning.Send(wire.Command{Command: "subscribe", Identifier: wire.Public(ours), History: history})).To(Succeed())
-		Expect(readFrames(returning, 3)).To(Equal([]string{"confirm_subscription", "2", "confirm_history"}))
+		Expect(ReadFrames(returning, 3)).To(Equal([]string{"confirm_subscription", "2", "confirm_history"}))
 		Expect(Consume(db.Pool, "indexer", 10, ours)).To(Equal([]string{"1", "2"}))
 		Eventually(tail.Stdout).Should(ContainSubstring(`"payload":2`))
 		Expect(tail.Stdout()).NotTo(ContainSubstring("private"))

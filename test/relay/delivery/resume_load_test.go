@@ -159,14 +159,14 @@ var _ = Describe("Resuming under load", func() {
 		r := Must(Must(relay.Build(GinkgoT().Context(), relay.Optimized)).Serve(Soon(), Against(db, relay.Options{Config: AllPublic})))
 		DeferCleanup(r.Close)
 		Expect(r.WaitReady(Soon())).To(Succeed())
-		position := resumePoint(db, r)
+		position := ResumePoint(db, r)
 		Eventually(r.Status).Should(HaveField("Subscriptions", BeZero()))
 		publishBulk(db, 1, messages, size)
 
 		socket := Must(wire.DialSocket(Soon(), r.URL, extended))
 		DeferCleanup(socket.Close)
 		Expect(socket.SetDeadline(time.Now().Add(2 * Patience))).To(Succeed())
-		Expect(socket.Send(wire.Command{Command: "subscribe", Identifier: chat, History: new(resumeAfter(position))})).To(Succeed())
+		Expect(socket.Send(wire.Command{Command: "subscribe", Identifier: chat, History: new(ResumeAfter(position))})).To(Succeed())
 		for book := (&ledger.Ledger{}); book.Received() < messages; {
 			frame := Must(socket.Next())
 			if n := ledger.Number(frame[:min(len(frame), 300)]); n > 0 {
@@ -182,7 +182,7 @@ var _ = Describe("Resuming under load", func() {
 		r := StartRelay(db, relay.Options{Config: AllPublic})
 		var positions []wire.Position
 		for range missed {
-			positions = append(positions, resumePoint(db, r))
+			positions = append(positions, ResumePoint(db, r))
 		}
 		Insert(db.Pool, "chat", ledger.Payload(1, 0))
 		admin := Connect(db.AsSuperuser())
@@ -212,7 +212,7 @@ var _ = Describe("Resuming under load", func() {
 		var served atomic.Int64
 		advances, began := calls("commit_advance"), time.Now()
 		for i, socket := range sockets {
-			history := resumeAfter(positions[missed-1-i%missed])
+			history := ResumeAfter(positions[missed-1-i%missed])
 			Expect(socket.Send(wire.Command{Command: "subscribe", Identifier: chat, History: &history})).To(Succeed())
 			go func() {
 				for frame, err := socket.Next(); err == nil; frame, err = socket.Next() {

@@ -165,7 +165,7 @@ var _ = onEachSetup("The grants in docs/publishing.md", func(setup *setup) {
 			roles["consumer"].MustExec(example)
 		}
 		r := StartRelay(roles["relay"], relay.Options{Config: AllPublic + "tuning: {lateCommitWindow: 10ms}", Env: publishEnv})
-		orders := subscribe(wire.Transmit, r.URL, "orders")
+		orders := StartReader(wire.Transmit, r.URL, "orders")
 		holder := roles["publisher"].Begin()
 		Scalar[int64](holder, `select tidewire.publish('chat', '0')`)
 		for _, example := range Documented("publishing.md", "sql publish") {

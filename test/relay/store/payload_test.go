@@ -100,7 +100,7 @@ var _ = It("A huge transaction reaches readers that are too slow for it at their
 		}))
 	}
 	DeferCleanup(wake)
-	other := subscribe(wire.Plain, r.URL, "other")
+	other := StartReader(wire.Plain, r.URL, "other")
 	client := wire.Options{UID: "reads-both"}
 	both := Must(wire.DialEventSource(Soon(), r.URL, client))
 	defer both.Close()

@@ -3,7 +3,6 @@ package store_test
 import (
 	"regexp"
 	"strings"
-	"syscall"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -13,58 +12,17 @@ import (
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
 	. "github.com/tidewire/tidewire/test/support/spec"
-	"github.com/tidewire/tidewire/test/support/wire"
 )
-
-// witnesses have read "chat" up to a point that the database is about to lose.
-type witnesses struct {
-	relay            *relay.Relay
-	plain            *wire.Cable
-	extended, stream *reader
-}
-
-func witness(r *relay.Relay) *witnesses {
-	GinkgoHelper()
-	return &witnesses{
-		relay: r, plain: SubscribeCable(r.URL, wire.Options{}, wire.Public("chat")),
-		extended: subscribe(wire.Extended, r.URL, "chat"), stream: subscribe(wire.Transmit, r.URL, "chat"),
-	}
-}
-
-func (w *witnesses) read(db *Database) {
-	GinkgoHelper()
-	fill(db.Pool, "chat", 1, 2)
-	w.extended.expect(`{"n":1}`, `{"n":2}`)
-	w.stream.expect(`{"n":1}`, `{"n":2}`)
-	Next(w.plain.Frames)
-	Next(w.plain.Frames)
-}
-
-// survive has another channel take over the old ids and positions while the relay is not looking.
-func (w *witnesses) survive(replace func() *Database) {
-	GinkgoHelper()
-	Expect(w.relay.Signal(syscall.SIGSTOP)).To(Succeed())
-	db := replace()
-	fill(db.Pool, "secret", 101, 110)
-	Expect(w.relay.Signal(syscall.SIGCONT)).To(Succeed())
-
-	Expect(Next(w.plain.Frames)).To(And(HaveField("Type", "disconnect"), HaveField("Reconnect", true)))
-	Eventually(w.extended.Notices).Should(ContainElement("reject_history"))
-	Eventually(w.stream.Notices).Should(ContainElement(ContainSubstring("history_lost")))
-	Insert(db.Pool, "chat", `"new"`)
-	w.extended.expect(`{"n":1}`, `{"n":2}`, `"new"`)
-	w.stream.expect(`{"n":1}`, `{"n":2}`, `"new"`)
-}
 
 var _ = onEachSetup("New messages flow, stale cursors are refused and no channel gets another's", func(setup *setup) {
 	var (
 		db        *Database
-		witnesses *witnesses
+		witnesses *Witnesses
 	)
 	BeforeEach(func() {
 		db = setup.migrated()
 		db.MustExec(`select tidewire.consume('indexer', 1)`)
-		witnesses = witness(StartRelay(db, relay.Options{Config: AllPublic}))
+		witnesses = Witness(StartRelay(db, relay.Options{Config: AllPublic}))
 	})
 	AfterEach(func() {
 		Expect(db.Exec(Soon(), `select tidewire.consume('indexer', 1)`)).To(MatchError(ContainSubstring("no longer part of the log")))
@@ -73,8 +31,8 @@ var _ = onEachSetup("New messages flow, stale cursors are refused and no channel
 	It("after a dump is restored", func() {
 		direct := db.At(setup.server.Addr)
 		dump := Must(direct.Dump(Soon()))
-		witnesses.read(db)
-		witnesses.survive(func() *Database {
+		witnesses.Read(db)
+		witnesses.Survive(func() Broadcaster {
 			Expect(direct.Restore(Soon(), dump)).To(Succeed())
 			return db
 		})
@@ -84,9 +42,9 @@ var _ = onEachSetup("New messages flow, stale cursors are refused and no channel
 		direct := db.At(setup.server.Addr)
 		// psql's guards come in pairs, which the split would part.
 		dump := regexp.MustCompile(`(?m)^\\(un)?restrict .*`).ReplaceAllString(Must(direct.Dump(Soon())), "")
-		witnesses.read(db)
+		witnesses.Read(db)
 		half := strings.Index(dump, "COPY tidewire.log ")
-		witnesses.survive(func() *Database {
+		witnesses.Survive(func() Broadcaster {
 			Expect(direct.Restore(Soon(), dump[:half])).To(Succeed())
 			r := LaunchRelay(Against(db, relay.Options{}))
 			Eventually(r.Logs).Should(ContainSubstring("wait for the restore to finish"))
@@ -98,18 +56,18 @@ var _ = onEachSetup("New messages flow, stale cursors are refused and no channel
 	})
 
 	It("after the table is dropped and recreated", func() {
-		witnesses.read(db)
+		witnesses.Read(db)
 		db.MustExec(`drop table solid_cable_messages`)
-		expectProblem(witnesses.relay, status.MessagesTableMissing)
-		witnesses.survive(func() *Database {
+		expectProblem(witnesses.Relay, status.MessagesTableMissing)
+		witnesses.Survive(func() Broadcaster {
 			db.MustExec(postgres.SolidCable4)
 			return db
 		})
 	})
 
 	It("after ids are restarted", func() {
-		witnesses.read(db)
-		witnesses.survive(func() *Database {
+		witnesses.Read(db)
+		witnesses.Survive(func() Broadcaster {
 			db.MustExec(`truncate solid_cable_messages restart identity`)
 			return db
 		})
@@ -122,16 +80,16 @@ var _ = DescribeTable("A standby is refused until it is promoted; if it lagged, 
 	DeferCleanup(standby.Close)
 	network := StartProxy(primary.Addr)
 	r := StartRelay(db, relay.Options{DatabaseURL: db.At(network.Addr).URL(), Config: AllPublic})
-	witnesses := witness(r)
+	witnesses := Witness(r)
 	Expect(standby.Detach(Soon(), primary)).To(Succeed())
-	witnesses.read(db)
+	witnesses.Read(db)
 
 	network.SetTargets(standby.Addr)
 	primary.Crash()
 	expectProblem(r, status.DatabaseReadOnly)
 	promoted := Connect(db.At(standby.Addr))
 	Expect(promoted.Exec(Soon(), advanceOnce)).To(MatchError(ContainSubstring("read-only")))
-	witnesses.survive(func() *Database {
+	witnesses.Survive(func() Broadcaster {
 		Expect(standby.Promote(Soon())).To(Succeed())
 		// The old cursors' positions exist again, with other epochs.
 		fill(promoted.Pool, "secret", 1, 5)

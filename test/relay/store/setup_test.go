@@ -2,8 +2,6 @@ package store_test
 
 import (
 	"fmt"
-	"slices"
-	"sync"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -170,42 +168,6 @@ func fill(on postgres.Querier, channel string, from, to int) {
 
 func countRows(on postgres.Querier, table string) func() int {
 	return func() int { return Scalar[int](on, `select count(*) from `+table) }
-}
-
-// reader is a subscriber that keeps what it is sent.
-type reader struct {
-	*wire.Subscriber
-	mu       sync.Mutex
-	payloads []string
-}
-
-func subscribe(protocol wire.Protocol, url, channel string) *reader {
-	GinkgoHelper()
-	if protocol != wire.Transmit {
-		channel = wire.Public(channel)
-	}
-	reader := &reader{}
-	reader.Subscriber = StartSubscriber(wire.Subscription{
-		Protocol: protocol, URL: url, Channels: []string{channel}, RetryDelay: 50 * time.Millisecond,
-		OnMessage: func(_ string, payload []byte) {
-			reader.mu.Lock()
-			defer reader.mu.Unlock()
-			reader.payloads = append(reader.payloads, string(payload))
-		},
-	})
-	return reader
-}
-
-func (r *reader) Payloads() []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.payloads)
-}
-
-// expect waits until exactly these have arrived.
-func (r *reader) expect(payloads ...string) {
-	GinkgoHelper()
-	Eventually(r.Payloads).Should(Equal(payloads))
 }
 
 // expectWaiting waits until a number of the database's sessions are blocked by a lock.

@@ -232,20 +232,20 @@ var _ = onEachSetup("The log", func(setup *setup) {
 
 		db.MustExec(fix)
 		Expect(r.WaitReady(Soon())).To(Succeed())
-		reader := subscribe(wire.Plain, r.URL, "chat")
+		reader := StartReader(wire.Plain, r.URL, "chat")
 		Insert(db.Pool, "chat", "1")
-		reader.expect("1")
+		reader.Expect("1")
 	})
 
 	It("is delayed by no unrelated transaction, and names an open publisher in /status", func() {
 		r := StartRelay(db, relay.Options{Config: AllPublic + "tuning: {lateCommitWindow: 50ms}"})
-		reader := subscribe(wire.Plain, r.URL, "chat")
+		reader := StartReader(wire.Plain, r.URL, "chat")
 		unrelated := db.Begin()
 		Must(unrelated.Exec(Soon(), `set transaction isolation level repeatable read; create table reports (n integer);
 			select count(*) from solid_cable_messages`))
 		rollBack(db)
 		Insert(db.Pool, "chat", "1")
-		reader.expect("1")
+		reader.Expect("1")
 		Eventually(openGaps).WithArguments(db.Pool).Should(BeZero())
 
 		holder := db.Begin()
@@ -253,14 +253,14 @@ var _ = onEachSetup("The log", func(setup *setup) {
 		Insert(holder, "chat", `"held"`)
 		_, commit := prepare(db, `"prepared"`)
 		Insert(db.Pool, "chat", "2")
-		reader.expect("1", "2")
+		reader.Expect("1", "2")
 		Eventually(r.Status).Should(HaveField("Log", And(HaveField("OpenGaps", BeEquivalentTo(1)), HaveField("Publishers", ConsistOf(
 			And(HaveField("PID", Scalar[int](holder, `select pg_backend_pid()`)), HaveField("Application", "importer"), HaveField("User", db.User)),
 			HaveField("Prepared", WithTransform(func(name string) string { return "commit prepared '" + name + "'" }, Equal(commit))),
 		)))))
 		Expect(holder.Commit(Soon())).To(Succeed())
 		db.MustExec(commit)
-		reader.expect("1", "2", `"held"`, `"prepared"`)
+		reader.Expect("1", "2", `"held"`, `"prepared"`)
 		Eventually(r.Status).Should(HaveField("Log.Publishers", BeEmpty()))
 		// Behind PgBouncer, a statement cache would have failed by now.
 		Expect(r.Logs()).NotTo(ContainSubstring(`"level":"ERROR"`))

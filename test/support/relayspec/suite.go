@@ -201,9 +201,15 @@ func StartRelay(db *Database, options relay.Options) *relay.Relay {
 
 func StartRelays(count int, db *Database, options relay.Options) []*relay.Relay {
 	GinkgoHelper()
+	return StartRelaysWith(count, Against(db, options))
+}
+
+// StartRelaysWith returns ready relays, on the database that the options name.
+func StartRelaysWith(count int, options relay.Options) []*relay.Relay {
+	GinkgoHelper()
 	relays := make([]*relay.Relay, count)
 	for i := range relays {
-		relays[i] = LaunchRelay(Against(db, options))
+		relays[i] = LaunchRelay(options)
 	}
 	for _, r := range relays {
 		Expect(r.WaitReady(Soon())).To(Succeed())
