@@ -22,7 +22,7 @@ const (
 	// listedBytes bounds the subscribers in one relay's answer.
 	listedBytes = 256 << 10
 	// answerWithin is how long relays have to answer, beside the time for their polls.
-	answerWithin, longestWait = 3 * time.Second, 30 * time.Second
+	answerWithin, longestWait = 5 * time.Second, 30 * time.Second
 )
 
 var questionAddress = eventlog.RoomAddress("$$tidewire/questions")

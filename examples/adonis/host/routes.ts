@@ -2,6 +2,7 @@
 import router from '@adonisjs/core/services/router'
 import transmit from '@adonisjs/transmit/services/main'
 import { postComment } from '../app/services/post_comment.ts'
+import { endSubscription } from '../app/services/subscribers.ts'
 
 router.use([() => import('@adonisjs/core/bodyparser_middleware')])
 
@@ -18,3 +19,13 @@ router.post('/count', ({ request }) => {
 })
 
 router.post('/comments', ({ request }) => postComment(request.input('body'), request.input('uid')))
+
+const heard: string[] = []
+transmit.on('connect', ({ uid }) => heard.push(`connect ${uid}`))
+transmit.on('disconnect', ({ uid }) => heard.push(`disconnect ${uid}`))
+transmit.on('subscribe', ({ uid, channel }) => heard.push(`subscribe ${uid} ${channel}`))
+transmit.on('unsubscribe', ({ uid, channel }) => heard.push(`unsubscribe ${uid} ${channel}`))
+
+router.get('/heard', () => heard)
+router.get('/readers', async () => await transmit.getSubscribersFor('comments'))
+router.delete('/readers/:uid', ({ params }) => endSubscription('comments', params.uid))

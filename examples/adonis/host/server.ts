@@ -14,7 +14,7 @@ await new Ignitor(new URL('../', import.meta.url), { importer: (path) => import(
         () => import('@adonisjs/lucid/database_provider'),
         () => import('@adonisjs/transmit/transmit_provider'),
       ],
-      preloads: [() => import('./routes.ts').then(() => import('../start/tidewire.ts'))],
+      preloads: [() => import('./routes.ts').then(() => import('../start/tidewire.ts')), () => import('../start/tidewire_events.ts')],
     })
     app.initiating(async () => {
       const keys = [new Secret('a key that protects nothing at all')]
