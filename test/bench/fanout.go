@@ -24,10 +24,15 @@ type fanOut struct {
 	rate        float64
 	// The defaults are one channel and smallPayload.
 	channels, bytes int
+	// turbo sends HTML, and reports how many bytes it took.
+	turbo bool
 }
 
 func (f fanOut) run(ctx context.Context, t *trial) error {
 	feed := load.NewFeed(max(1, f.channels), cmp.Or(f.bytes, smallPayload))
+	if f.turbo {
+		feed.Payload = load.TurboPayload
+	}
 	audience, err := t.gather(ctx, feed, f.subscribers, f.over(t.server))
 	if err != nil {
 		return err
@@ -41,10 +46,13 @@ func (f fanOut) run(ctx context.Context, t *trial) error {
 		return err
 	}
 	audience.ForgetLatencies()
-	warmUp := audience.Received()
+	warmUp, warmUpBytes := audience.Received(), audience.BytesRead()
 
 	used, err := t.measure(func() error { return deliver(t.duration) })
 	t.Set(cpuPerDelivery, microsEach(used.server, audience.Received()-warmUp))
+	if f.turbo {
+		t.Set(bytesPerDelivery, float64(audience.BytesRead()-warmUpBytes)/float64(audience.Received()-warmUp))
+	}
 	t.setLatency(audience)
 	t.setUsage(used)
 	t.Count(audience.Tallies()...)

@@ -87,6 +87,7 @@ func (o options) withTargets() []scenario {
 		cases:   beside(flood(overHTTP, 64), centrifugoPG),
 		targets: []report.Target{atLeast(messageRate, 2, centrifugoPG)},
 	},
+		compression(many), idleCompressed(most),
 		staysFlat("poll-channels", "channels", 10, o.scaled(100_000), func(n int) (systems.System, script) { return tidewire, pollCost(n) }),
 		staysFlat("poll-rows", "rows", 1000, o.scaled(10_000_000), func(n int) (systems.System, script) { return systems.Tidewire{Rows: n}, pollCost(1) }),
 		{

@@ -27,21 +27,22 @@ const (
 )
 
 const (
-	cpuPerDelivery report.Metric = "CPU µs per delivery"
-	cpuPerClient   report.Metric = "CPU µs per client"
-	cpuPerPoll     report.Metric = "CPU µs per poll, relay and database"
-	deliveryRate   report.Metric = "Deliveries/s"
-	messageRate    report.Metric = "Messages/s"
-	trimRate       report.Metric = "Rows trimmed/s"
-	p50            report.Metric = "p50 ms"
-	p99            report.Metric = "p99 ms"
-	elapsed        report.Metric = "Elapsed ms"
-	medianPause    report.Metric = "Median client's longest pause ms"
-	longestPause   report.Metric = "Longest pause ms"
-	rssPerClient   report.Metric = "RSS KiB per connection"
-	serverCPU      report.Metric = "Server CPU %"
-	databaseCPU    report.Metric = "PostgreSQL CPU %"
-	generatorCPU   report.Metric = "Generator CPU %"
+	cpuPerDelivery   report.Metric = "CPU µs per delivery"
+	cpuPerClient     report.Metric = "CPU µs per client"
+	cpuPerPoll       report.Metric = "CPU µs per poll, relay and database"
+	bytesPerDelivery report.Metric = "Bytes per delivery"
+	deliveryRate     report.Metric = "Deliveries/s"
+	messageRate      report.Metric = "Messages/s"
+	trimRate         report.Metric = "Rows trimmed/s"
+	p50              report.Metric = "p50 ms"
+	p99              report.Metric = "p99 ms"
+	elapsed          report.Metric = "Elapsed ms"
+	medianPause      report.Metric = "Median client's longest pause ms"
+	longestPause     report.Metric = "Longest pause ms"
+	rssPerClient     report.Metric = "RSS KiB per connection"
+	serverCPU        report.Metric = "Server CPU %"
+	databaseCPU      report.Metric = "PostgreSQL CPU %"
+	generatorCPU     report.Metric = "Generator CPU %"
 )
 
 // trial is one run of one case.

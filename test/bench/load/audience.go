@@ -27,6 +27,7 @@ type Audience struct {
 	members   []member
 	now       time.Duration
 	received  int
+	bytesRead int
 	latencies histogram
 }
 
@@ -44,8 +45,10 @@ func NewAudience(feed *Feed, size int) (*Audience, error) {
 		return nil, err
 	}
 	a := &Audience{feed: feed, epoll: epoll, members: make([]member, size)}
+	shared := inflater{}
 	for i := range a.members {
 		m := &a.members[i]
+		m.inflater = shared
 		m.found = func(n int, sent time.Duration) {
 			m.book.Record(n)
 			a.latencies.add(a.now - sent)
@@ -113,6 +116,7 @@ func (a *Audience) take(m *member, data []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.now = time.Since(epoch)
+	a.bytesRead += len(data)
 	m.feed(data)
 }
 
@@ -130,6 +134,13 @@ func (a *Audience) Received() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.received
+}
+
+// BytesRead counts all that the members have been sent.
+func (a *Audience) BytesRead() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.bytesRead
 }
 
 // Await waits for all that the feed has sent, until nothing has come for patience or ctx ends.

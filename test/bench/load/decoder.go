@@ -7,21 +7,26 @@ import (
 )
 
 // decoder strips the HTTP head, and then WebSocket or chunk headers, from all that a server sends.
-// It holds no payload, so that thousands of connections can share one read buffer.
+// It holds no payload but a compressed one, so that thousands of connections can share one read buffer.
 type decoder struct {
 	scanner
 	// parse reads a header, once it is whole, and returns the length of the text behind it.
 	parse     func(header []byte) (length int, whole bool)
 	header    []byte
 	remaining int
+
+	inflater inflater
+	// deflated is not nil while a compressed message arrives.
+	deflated []byte
 }
 
 func (d *decoder) feed(data []byte) {
 	for len(data) > 0 {
 		if d.remaining > 0 {
 			n := min(d.remaining, len(data))
-			d.scan(data[:n])
-			data, d.remaining = data[n:], d.remaining-n
+			d.remaining -= n
+			d.take(data[:n])
+			data = data[n:]
 			continue
 		}
 		if d.parse == nil {
@@ -34,13 +39,22 @@ func (d *decoder) feed(data []byte) {
 	}
 }
 
+func (d *decoder) take(text []byte) {
+	if d.deflated == nil {
+		d.scan(text)
+	} else if d.deflated = append(d.deflated, text...); d.remaining == 0 {
+		d.scan(d.inflater.inflate(d.deflated))
+		d.deflated = nil
+	}
+}
+
 func (d *decoder) responseHead(head []byte) (length int, whole bool) {
 	const untilClosed = 1 << 62
 	switch {
 	case !bytes.HasSuffix(head, []byte("\r\n\r\n")):
 		return 0, false
 	case bytes.HasPrefix(head, []byte("HTTP/1.1 101")):
-		d.parse = frameHeader
+		d.parse = d.frameHeader
 	case bytes.Contains(head, []byte("Transfer-Encoding: chunked")):
 		d.parse = chunkHeader
 	default:
@@ -49,8 +63,11 @@ func (d *decoder) responseHead(head []byte) (length int, whole bool) {
 	return 0, true
 }
 
-func frameHeader(header []byte) (length int, whole bool) {
+func (d *decoder) frameHeader(header []byte) (length int, whole bool) {
+	const compressedBit = 0x40
 	switch {
+	case len(header) == 1 && header[0]&compressedBit != 0:
+		d.deflated = []byte{}
 	case len(header) == 2 && header[1] < 126:
 		return int(header[1]), true
 	case len(header) == 4 && header[1] == 126:

@@ -20,6 +20,9 @@ type Publish func(context.Context, []Message) error
 
 // Feed numbers the messages of channels that nothing else uses.
 type Feed struct {
+	// Payload makes each message, and may be replaced before the first.
+	Payload func(n int, sent time.Time, size int) string
+
 	name string
 	size int
 	sent []int
@@ -29,7 +32,7 @@ var feeds atomic.Int64
 
 // NewFeed makes payloads of size bytes.
 func NewFeed(channels, size int) *Feed {
-	return &Feed{name: fmt.Sprint("room", feeds.Add(1)), size: size, sent: make([]int, channels)}
+	return &Feed{Payload: Payload, name: fmt.Sprint("room", feeds.Add(1)), size: size, sent: make([]int, channels)}
 }
 
 // Channel names channel i, in rotation.
@@ -41,7 +44,7 @@ func (f *Feed) Sent(i int) int { return f.sent[i%len(f.sent)] }
 // Next is the next message of channel i, in rotation. It counts as sent.
 func (f *Feed) Next(i int, sent time.Time) Message {
 	f.sent[i%len(f.sent)]++
-	return Message{f.Channel(i), Payload(f.Sent(i), sent, f.size)}
+	return Message{f.Channel(i), f.Payload(f.Sent(i), sent, f.size)}
 }
 
 // Pace publishes rate messages a second, one at a time. If it falls behind, it sends all that are

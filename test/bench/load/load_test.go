@@ -2,6 +2,7 @@ package load
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"testing"
@@ -10,6 +11,8 @@ import (
 	"github.com/gobwas/ws"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+
+	"github.com/tidewire/tidewire/internal/socket"
 )
 
 func TestLoad(t *testing.T) {
@@ -42,6 +45,21 @@ var _ = DescribeTable("The decoder finds every mark, wherever frames and reads d
 	Entry("chunked", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked", func(text []byte) []byte { return fmt.Appendf(nil, "%x\r\n%s\r\n", len(text), text) }),
 	Entry("unframed", "HTTP/1.1 200 OK", slices.Clone[[]byte]),
 )
+
+var _ = It("finds the mark in compressed Turbo HTML, wherever reads divide it", func() {
+	payload := []byte(TurboPayload(7, epoch, 4000))
+	Expect(payload).To(And(HaveLen(4000), Satisfy(json.Valid)))
+	frame := socket.DeflatedFrame("", socket.Deflate(payload), nil)
+	stream := slices.Concat([]byte("HTTP/1.1 101 Switching Protocols\r\n\r\n"), frame.Head, frame.Body, frame.Tail, frame.Head, frame.Body, frame.Tail)
+	for _, readSize := range []int{1, 7, len(stream)} {
+		var numbers []int
+		d := decoder{inflater: inflater{}, scanner: scanner{found: func(n int, _ time.Duration) { numbers = append(numbers, n) }}}
+		for read := range slices.Chunk(stream, readSize) {
+			d.feed(read)
+		}
+		Expect(numbers).To(Equal([]int{7, 7}))
+	}
+})
 
 var _ = It("gives percentiles by nearest rank", func() {
 	var h histogram

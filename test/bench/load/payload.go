@@ -27,8 +27,12 @@ var padding = sync.OnceValue(func() string {
 
 // Payload is the JSON of a channel's message n, sent at a given time and padded to size bytes.
 func Payload(n int, sent time.Time, size int) string {
-	head := fmt.Sprintf(`{"text":"%c%d%c%d;`, markStart, n, markSeparator, sent.Sub(epoch).Microseconds())
+	head := `{"text":"` + mark(n, sent)
 	return head + padding()[:max(0, size-len(head)-2)] + `"}`
+}
+
+func mark(n int, sent time.Time) string {
+	return fmt.Sprintf("%c%d%c%d;", markStart, n, markSeparator, sent.Sub(epoch).Microseconds())
 }
 
 // Number is the n that a payload was made with.

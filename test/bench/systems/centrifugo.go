@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"time"
 
+	"github.com/tidewire/tidewire/internal/socket"
 	"github.com/tidewire/tidewire/test/bench/load"
 	"github.com/tidewire/tidewire/test/support/process"
 )
@@ -21,10 +22,14 @@ type Centrifugo struct {
 	Polling time.Duration
 	// Notify has LISTEN/NOTIFY wake the PostgreSQL broker, which by default only polls: its best latency.
 	Notify bool
+	// Compression is at its default level, and from the same size as Tidewire's.
+	Compression bool
 }
 
 func (c Centrifugo) Name() string {
 	switch {
+	case c.Compression:
+		return "centrifugo-compression"
 	case !c.Postgres:
 		return "centrifugo-memory"
 	case c.Notify:
@@ -58,6 +63,10 @@ func (c Centrifugo) start(ctx context.Context, lab *Lab, s *Server) error {
 	set("CHANNEL_WITHOUT_NAMESPACE_ALLOW_SUBSCRIBE_FOR_ANONYMOUS", true)
 	// The audience answers no pings, which only spares Centrifugo work.
 	set("CLIENT_PONG_TIMEOUT", "-1s")
+	if c.Compression {
+		set("WEBSOCKET_COMPRESSION", true)
+		set("WEBSOCKET_COMPRESSION_MIN_SIZE", socket.LeastDeflated)
+	}
 	if c.Postgres {
 		db, err := s.createDatabase(ctx, lab)
 		if err != nil {
