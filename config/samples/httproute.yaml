@@ -1,4 +1,5 @@
 # Sends the realtime paths of the app's own host to the relays. /_broadcast stays inside the cluster.
+# If the app has a page of its own at /events, leave that path out and give clients /cable/events.
 apiVersion: gateway.networking.k8s.io/v1
 kind: HTTPRoute
 metadata:
@@ -11,6 +12,7 @@ spec:
     - matches:
         - path: {type: PathPrefix, value: /cable}
         - path: {type: PathPrefix, value: /__transmit}
+        - path: {type: Exact, value: /events}
       # An event stream is one response that never ends. Zero turns the timeout off.
       timeouts: {request: 0s}
       backendRefs:

@@ -25,12 +25,10 @@ const (
 )
 
 var (
-	// ErrUnknownKey means that the provider has just been asked, and has no such key.
+	// ErrUnknownKey means that the provider has no key with that id for that algorithm.
 	ErrUnknownKey = errors.New("the provider has no such key")
 	// ErrUnavailable means that a key is not in the cache, and that the provider cannot be asked for it now.
 	ErrUnavailable = errors.New("the provider cannot be asked")
-
-	errNoKeys = errors.New("the set has no key that verifies RS256 with at least 2048 bits, ES256 or EdDSA")
 )
 
 // Cache has the keys of the last fetch that worked. Only Run fetches, so a token with a known key never waits.
@@ -62,17 +60,15 @@ func New(settings func() *config.Settings) *Cache {
 
 // Run keeps the keys up to date until ctx ends.
 func (c *Cache) Run(ctx context.Context) {
-	for pace := rate.NewLimiter(rate.Every(fetchSpacing), fetchesInBurst); ctx.Err() == nil; {
+	pace, warnings := rate.NewLimiter(rate.Every(fetchSpacing), fetchesInBurst), rate.Sometimes{Interval: refreshInterval}
+	for ctx.Err() == nil {
 		if c.settings().Auth.JWKS != nil && pace.Wait(ctx) != nil {
 			return
 		}
-		last, next := c.last.Load(), c.Fetch(ctx)
-		if ctx.Err() == nil && next != nil && next.Error != "" && next.Error != last.report().Error {
-			slog.Warn("the keys at auth.jwks.url cannot be read", "error", next.Error, "keys", next.Keys)
-		}
 		rest := refreshInterval
-		if c.last.Load().err != nil {
+		if report := c.Fetch(ctx); report != nil && report.Error != "" && ctx.Err() == nil {
 			rest = fetchSpacing
+			warnings.Do(func() { slog.Warn("auth.jwks.url gives no keys", "error", report.Error, "keysInUse", report.Keys) })
 		}
 		select {
 		case <-c.wanted:
@@ -112,13 +108,15 @@ func (c *Cache) Fetch(ctx context.Context) *status.JWKS {
 }
 
 // Find returns the keys at url that verify an algorithm and have an id, or any id if that is empty.
-// If the cache has none, the key may be new, so Find waits for a fetch that begins after the call.
+// An id that the cache lacks may be new, so Find then waits for a fetch that begins after the call.
 func (c *Cache) Find(ctx context.Context, url, id, algorithm string) ([]crypto.PublicKey, error) {
-	asked, last := time.Now(), c.last.Load()
-	for ; ; last = c.last.Load() {
-		switch found := last.find(url, id, algorithm); {
+	for asked := time.Now(); ; {
+		last := c.last.Load()
+		switch found, listed := last.find(url, id, algorithm); {
 		case found != nil:
 			return found, nil
+		case listed:
+			return nil, ErrUnknownKey
 		case last.began.Before(asked):
 			if !c.await(ctx, last) {
 				return nil, ErrUnavailable
@@ -145,33 +143,39 @@ func (c *Cache) await(ctx context.Context, last *state) bool {
 	}
 }
 
-func (s *state) find(url, id, algorithm string) (found []crypto.PublicKey) {
+// find also reports whether the id is in the set at all, if only as a key for something else.
+func (s *state) find(url, id, algorithm string) (found []crypto.PublicKey, listed bool) {
+	if s.url != url {
+		return nil, false
+	}
 	for _, key := range s.keys {
-		if s.url == url && key.algorithm == algorithm && (id == "" || key.id == id) {
+		if key.algorithm == algorithm && (id == "" || key.id == id) {
 			found = append(found, key.public)
 		}
+		listed = listed || id != "" && key.id == id
 	}
-	return found
+	return found, listed
 }
 
 // Report is nil without auth.jwks.
 func (c *Cache) Report() *status.JWKS {
-	switch provider, last := c.settings().Auth.JWKS, c.last.Load(); {
-	case provider == nil:
+	provider, last := c.settings().Auth.JWKS, c.last.Load()
+	if provider == nil {
 		return nil
-	case provider.URL != last.url:
-		return &status.JWKS{}
-	default:
-		return last.report()
 	}
-}
-
-func (s *state) report() *status.JWKS {
-	report := &status.JWKS{Keys: len(s.keys), FetchedAt: s.fetched.UTC()}
-	if s.err != nil {
-		report.Error = s.err.Error()
-	} else if s.url != "" && len(s.keys) == 0 {
-		report.Error = errNoKeys.Error()
+	if provider.URL != last.url {
+		return &status.JWKS{}
+	}
+	report := &status.JWKS{FetchedAt: last.fetched.UTC()}
+	for _, key := range last.keys {
+		if key.algorithm != "" {
+			report.Keys++
+		}
+	}
+	if last.err != nil {
+		report.Error = last.err.Error()
+	} else if report.Keys == 0 {
+		report.Error = "the set has no key for RS256 with at least 2048 bits, ES256 or EdDSA"
 	}
 	return report
 }

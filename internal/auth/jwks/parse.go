@@ -18,13 +18,13 @@ const minRSABits = 2048
 // Algorithms are those that a provider's token may be signed with.
 var Algorithms = []string{"RS256", "ES256", "EdDSA"}
 
-// key verifies the signatures of one algorithm.
+// key verifies the signatures of one algorithm, or of none if that is empty.
 type key struct {
 	id, algorithm string
 	public        crypto.PublicKey
 }
 
-// parseSet passes over the keys that it cannot use, as RFC 7517 asks, since a provider may publish others too.
+// parseSet does not fail on a key that it cannot use, as RFC 7517 asks, since a provider may publish others too.
 func parseSet(body []byte) (keys []key, _ error) {
 	var set struct {
 		Keys []json.RawMessage `json:"keys"`
@@ -33,26 +33,26 @@ func parseSet(body []byte) (keys []key, _ error) {
 		return nil, errors.New(`the answer is not a key set such as {"keys":[…]}: use the jwks_uri from the provider's OpenID configuration`)
 	}
 	for _, text := range set.Keys {
-		if parsed, ok := parseKey(text); ok {
-			keys = append(keys, parsed)
-		}
+		keys = append(keys, parseKey(text))
 	}
 	return keys, nil
 }
 
-func parseKey(text []byte) (_ key, ok bool) {
+func parseKey(text []byte) key {
 	var published jose.JSONWebKey
 	// The library does not read this member.
 	var allowed struct {
 		Operations []string `json:"key_ops"`
 	}
 	if json.Unmarshal(text, &published) != nil || json.Unmarshal(text, &allowed) != nil {
-		return key{}, false
+		return key{}
 	}
 	algorithm := algorithmOf(published.Key)
 	verifies := (published.Use == "" || published.Use == "sig") && (allowed.Operations == nil || slices.Contains(allowed.Operations, "verify"))
-	ok = algorithm != "" && verifies && (published.Algorithm == "" || published.Algorithm == algorithm)
-	return key{published.KeyID, algorithm, published.Key}, ok
+	if !verifies || algorithm == "" || published.Algorithm != "" && published.Algorithm != algorithm {
+		return key{id: published.KeyID}
+	}
+	return key{published.KeyID, algorithm, published.Key}
 }
 
 // algorithmOf lets a key's type decide what it verifies, so that a token cannot. A secret or private key verifies nothing.

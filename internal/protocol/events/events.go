@@ -71,8 +71,8 @@ func (s *server) serve(response http.ResponseWriter, request *http.Request) {
 	for i := range wanted {
 		wanted[i].From, wanted[i].Resumes = id.Places[wanted[i].Tag], asked.lastID != ""
 	}
-	opened := &stream{}
 	opened.AsOf, opened.Ended = received, id.Ended
+	opened := &stream{reconnects: strings.Contains(request.Header.Get("Accept"), "text/event-stream")}
 	s.Open(response, eventlog.Address{}, opened, &opened.Stream, func(t *hub.Turn) {
 		if internal := auth.InternalStream(identifiers); internal != "" {
 			disconnect.Obey(t, opened.Conn, policy.StreamChannel(internal), t.Cursor(), disconnect.Remote)
@@ -117,12 +117,15 @@ func (s *server) startingAt(moment time.Time, wanted []sse.Request) map[sse.Plac
 	return map[sse.Place][]sse.Tag{at: tags}
 }
 
-type stream struct{ sse.Stream }
+type stream struct {
+	sse.Stream
+	// reconnects tells an EventSource from a client such as curl, which would not come back if it were handed over.
+	reconnects bool
+}
 
 func (s *stream) Connections() metrics.Gauge { return metrics.EventsConnections }
 
-// CanResume is always true, since a stream's first event has an id.
-func (s *stream) CanResume() bool { return true }
+func (s *stream) CanResume() bool { return s.reconnects }
 
 func (s *stream) Ping(t *hub.Turn) { s.Mark(t) }
 

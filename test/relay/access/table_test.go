@@ -4,12 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/golang-jwt/jwt/v5"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
@@ -62,6 +62,7 @@ var settings = map[string]func(*scene){
 	"rpcChannels":     func(s *scene) { s.rails["rpcChannels"] = []string{"RoomChannel"} },
 	"requireJWT":      func(s *scene) { s.auth["requireJWT"], s.env[config.JWTKeyVar] = true, JWTKey },
 	"cableURL":        func(s *scene) { s.rails["cableURL"] = "ws://" + StartPuma(nil, railsapp.PumaOptions{}).Addr + "/cable" },
+	"jwks":            func(s *scene) { s.auth["jwks"] = startProvider(rsaKey(), ecKey, edKey, encryptionKey).settings() },
 	"rpcURL": func(s *scene) {
 		app := railsapp.Start(func(string, string) {})
 		DeferCleanup(app.Close)
@@ -82,9 +83,23 @@ var clients = map[string]func(*scene){
 	"Member":    func(s *scene) { s.client = AsUser("1") },
 	// The app's Turbo channel refuses this user, and its RoomChannel this room.
 	"Non-member":  func(s *scene) { s.client, s.room = AsUser(railsapp.Stranger), "secret" },
-	"Token":       func(s *scene) { s.client.Query = url.Values{"jid": {Token(JWTKey, "1", time.Hour)}} },
+	"Token":       func(s *scene) { s.client = withToken(Token(JWTKey, "1", time.Hour)) },
 	"signed name": func(s *scene) { s.signedWith = StreamKey },
 	"forged name": func(s *scene) { s.signedWith = "the-key-of-another-app" },
+
+	"RS256 token": func(s *scene) { s.client = withToken(rsaKey().token(nil)) },
+	"ES256 token": func(s *scene) { s.client = withToken(ecKey.token(nil)) },
+	"EdDSA token": func(s *scene) { s.client = withToken(edKey.token(nil)) },
+	"Unsigned token": func(s *scene) {
+		s.client = withToken(signToken(jwt.SigningMethodNone, rsaKey().id, jwt.UnsafeAllowNoneSignatureType, nil))
+	},
+	"HS256 token made with a public key": func(s *scene) {
+		s.client = withToken(signToken(jwt.SigningMethodHS256, rsaKey().id, rsaKey().publicPEM(), nil))
+	},
+	"Token that names a key of another type": func(s *scene) { s.client = withToken(signToken(ecKey.method, rsaKey().id, ecKey.private, nil)) },
+	"Token made with an encryption key":      func(s *scene) { s.client = withToken(encryptionKey.token(nil)) },
+	"Token of another issuer":                func(s *scene) { s.client = withToken(ecKey.token(jwt.MapClaims{"iss": "https://id.example.org/"})) },
+	"Token for another audience":             func(s *scene) { s.client = withToken(ecKey.token(jwt.MapClaims{"aud": "billing"})) },
 }
 
 func newAccessScene(row map[string]string) *scene {
@@ -109,7 +124,7 @@ func (s *scene) options() relay.Options {
 	return relay.Options{Config: string(Must(json.Marshal(settings))), Env: s.env}
 }
 
-// attempts returns every way in which the client can name the stream: identifiers with their routes, and Transmit's names.
+// attempts returns every way in which the client can name the stream: identifiers with their routes, and the names for event streams.
 func (s *scene) attempts() (routes map[string]string, names []string) {
 	names = []string{s.stream()}
 	if s.signedWith != "" {
@@ -165,6 +180,16 @@ func (s *scene) try(db *Database, r, open *relay.Relay) map[string]bool {
 		admitted = admitted || status == http.StatusNoContent
 	}
 
+	var plain []*wire.PlainStream
+	for _, name := range names {
+		if opened, err := wire.OpenEvents(Soon(), r.URL, page, name); err == nil {
+			defer opened.Close()
+			plain = append(plain, opened)
+		} else {
+			Expect(err).To(BeElementOf(wire.StatusError(http.StatusUnauthorized), wire.StatusError(http.StatusForbidden)))
+		}
+	}
+
 	greet(witness, wire.Public(s.stream()), "witness")
 	witnessed := heardSoFar(witness)
 	for identifier := range routes {
@@ -187,6 +212,10 @@ func (s *scene) try(db *Database, r, open *relay.Relay) map[string]bool {
 	Expect(seated).To(Equal(carried["Presence"]), "presence goes both ways, or neither")
 	Expect(has(witnessed, "client whispers")).To(Equal(carried["Whisper"]), "whispers go both ways, or neither")
 
+	for _, opened := range plain {
+		carried["/events"] = true
+		Expect(Next(opened.Events).Data).To(ContainSubstring(word("live")))
+	}
 	if carried["Transmit"] = admitted; admitted {
 		Expect(string(Next(stream.Events).Payload)).To(ContainSubstring(word("live")))
 	} else {
@@ -223,7 +252,7 @@ var _ = Describe("The table of access in docs/security.md", func() {
 			without, with := scene.try(db, asWritten, open), scene.try(db, optedIn, open)
 			cells := map[[2]bool]string{{false, false}: "no", {false, true}: "opt-in", {true, true}: "yes"}
 			found := map[string]string{"Settings": row["Settings"], "Client": row["Client"]}
-			for _, route := range []string{"Turbo", "$pubsub", "Custom channel", "Transmit", "History", "Presence", "Whisper"} {
+			for _, route := range []string{"Turbo", "$pubsub", "Custom channel", "Transmit", "/events", "History", "Presence", "Whisper"} {
 				found[route] = cells[[2]bool{without[route], with[route]}]
 			}
 			Expect(found).To(Equal(row))

@@ -1,6 +1,7 @@
 package delivery_test
 
 import (
+	"net/http"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -36,6 +37,8 @@ var _ = Describe("A relay that has all the clients", func() {
 		resuming := append(subscribe(wire.Extended, chat, 3), subscribe(wire.Transmit, "chat", 3)...)
 		resumeJS := Must(wire.DialCable(Soon(), relays[0].URL, wire.Options{Subprotocols: []string{"tidewire-v1-json"}}))
 		DeferCleanup(resumeJS.Close)
+		curl := OpenEvents(relays[0].URL, wire.Options{Header: http.Header{"Accept": {"*/*"}}}, "quiet")
+		eventSource := OpenEvents(relays[0].URL, wire.Options{}, "quiet")
 		front.SetTargets(relays[1].Addr)
 
 		sent := 0
@@ -46,8 +49,10 @@ var _ = Describe("A relay that has all the clients", func() {
 		}).WithPolling(100 * time.Millisecond).WithTimeout(2 * time.Minute).Should(HaveEach(HaveField("Reconnects()", HaveLen(1))))
 
 		Eventually(resumeJS.Frames).Should(Receive(HaveField("Type", "switch")))
+		Eventually(eventSource.Events).Should(BeClosed())
+		Expect(curl.Events).NotTo(BeClosed())
 		Expect(relays[1].Status()).To(HaveField("Connections", len(resuming)))
-		Expect(relays[0].Metric("tidewire_handovers_total")).To(BeEquivalentTo(len(resuming) + 1))
+		Expect(relays[0].Metric("tidewire_handovers_total")).To(BeEquivalentTo(len(resuming) + 2))
 		Expect(plain).To(HaveEach(And(HaveField("Connected()", true), HaveField("Reconnects()", BeEmpty()))))
 		Expect(resuming).To(HaveEach(HaveField("Notices()", BeEmpty())))
 		for _, book := range books {

@@ -28,7 +28,7 @@ type Event struct {
 	Payload json.RawMessage `json:"payload"`
 }
 
-// EventSource is a Transmit event stream that reads only when asked.
+// EventSource is an event stream that reads only when asked.
 type EventSource struct {
 	net.Conn
 	Header http.Header
@@ -43,7 +43,11 @@ type EventSource struct {
 func DialEventSource(ctx context.Context, base string, options Options) (*EventSource, error) {
 	query := url.Values{"uid": {options.UID}}
 	maps.Copy(query, options.Query)
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, base+"/__transmit/events?"+query.Encode(), nil)
+	return dialEventStream(ctx, base+"/__transmit/events?"+query.Encode(), options)
+}
+
+func dialEventStream(ctx context.Context, address string, options Options) (*EventSource, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -64,8 +68,17 @@ func DialEventSource(ctx context.Context, base string, options Options) (*EventS
 	return &EventSource{Conn: conn, Header: response.Header, LastEventID: options.LastEventID, lines: lines}, nil
 }
 
-// Next returns the next event, pings included. One that the stream's end cut short is dropped.
+// Next is NextRaw for Transmit, with the event's channel and payload.
 func (s *EventSource) Next() (Event, error) {
+	event, err := s.NextRaw()
+	if err != nil {
+		return event, err
+	}
+	return event.decoded()
+}
+
+// NextRaw returns the next event, pings included. One that the stream's end cut short is dropped.
+func (s *EventSource) NextRaw() (Event, error) {
 	event := Event{ID: s.LastEventID}
 	var data []string
 	for s.lines.Scan() {
@@ -87,7 +100,7 @@ func (s *EventSource) Next() (Event, error) {
 			s.LastEventID = event.ID
 			if data != nil {
 				event.Data = strings.Join(data, "\n")
-				return event.decoded()
+				return event, nil
 			}
 			event.Name = ""
 		}
