@@ -20,7 +20,7 @@
 #   demo         the demo page's JavaScript, likewise
 #   js           ESLint, TypeScript and esbuild, into hack/js/node_modules
 #   browser      Chromium, system-wide
-#   peers        nginx, PgBouncer, Action Cable and Puma, system-wide
+#   peers        nginx, PgBouncer, sqlite3, Action Cable and Puma, system-wide
 source "$(dirname "$0")/lib.sh"
 
 # once DIR PINS COMMAND...: runs COMMAND unless it has already filled DIR for these PINS.
@@ -141,6 +141,7 @@ group() {
   peers)
     system nginx command -v nginx
     system pgbouncer command -v pgbouncer
+    system sqlite3 command -v sqlite3
     system puma command -v puma
     system ruby-actioncable ruby -e 'gem "actioncable"'
     ;;

@@ -18,8 +18,8 @@ import (
 func main() {
 	root := &cobra.Command{
 		Use:   "tidewire",
-		Short: "Realtime for Rails and AdonisJS apps, on the PostgreSQL they already have",
-		Long: `Realtime for Rails and AdonisJS apps, on the PostgreSQL they already have.
+		Short: "Realtime for Rails and AdonisJS apps, on the database they already have",
+		Long: `Realtime for Rails and AdonisJS apps, on the database they already have.
 
 Secrets come from the environment, or from the file that NAME_FILE names:
   DATABASE_URL  TIDEWIRE_STREAM_KEY  TIDEWIRE_PUBLISH_KEY  TIDEWIRE_RPC_KEY  TIDEWIRE_JWT_KEY  TIDEWIRE_APP_CA
@@ -32,7 +32,7 @@ Each setting of the config file also has a variable, such as TIDEWIRE_RAILS_RPC_
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
 	root.PersistentFlags().String("config", "", "YAML `file` with a RealtimeCluster's spec, less its Kubernetes-only fields")
-	root.AddCommand(serveCommand(), migrateCommand(), doctorCommand(), publishCommand(), tailCommand(), signCommand(), initCommand())
+	root.AddCommand(quickstartCommand(), serveCommand(), migrateCommand(), doctorCommand(), publishCommand(), tailCommand(), signCommand(), initCommand())
 
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "tidewire:", err)

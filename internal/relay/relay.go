@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"runtime/debug"
@@ -41,6 +42,8 @@ type Options struct {
 	Profiling bool
 	// Migrate installs or upgrades the schema at the start, and whenever it is lost.
 	Migrate bool
+	// Extend may be nil. It adds routes to the public port, once that has its address.
+	Extend func(*http.ServeMux, net.Addr)
 }
 
 // Relay is one process's worth of everything.
@@ -114,6 +117,9 @@ func Serve(drain, stop context.Context, options Options) error {
 	present.Mount(routes.fixed)
 	routes.fixed.HandleFunc("GET /{$}", r.serveHealth)
 	routes.fixed.HandleFunc("GET /up", r.serveHealth)
+	if options.Extend != nil {
+		options.Extend(routes.fixed, publicListener.Addr())
+	}
 	public, admin := socket.NewServer(routes), socket.NewServer(r.admin(options.Profiling))
 
 	slog.Info("listening", "public", publicListener.Addr().String(), "admin", adminListener.Addr().String(), "version", status.Version)
