@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/tidewire/tidewire/test/bench/load"
 	"github.com/tidewire/tidewire/test/bench/systems"
 	"github.com/tidewire/tidewire/test/support/wire"
@@ -78,49 +80,70 @@ func throughApp(s *systems.Server) systems.Dialect {
 	}
 }
 
-// resume has a herd return with a cursor, to a relay that had no subscriber for what it missed.
-func resume(size, missed int) script {
+// resume has a herd return with cursors, to a relay that had no subscriber for what it missed on each channel.
+func resume(size, channels, missed int) script {
 	return func(ctx context.Context, t *trial) error {
-		feed := load.NewFeed(1, smallPayload)
-		stream := feed.Channel(0)
-		cursor, err := t.cursorOf(ctx, stream)
+		feed := load.NewFeed(channels, smallPayload)
+		cursors, err := t.cursorsOf(ctx, feed, channels)
 		if err != nil {
 			return err
 		}
-		if err := feed.Fill(ctx, t.server.Publish, missed); err != nil {
+		if err := feed.Fill(ctx, t.server.Publish, channels*missed); err != nil {
 			return err
 		}
-		subscribe := systems.Subscribe(stream)
-		subscribe.History = &wire.History{Streams: map[string]wire.Position{stream: cursor}}
-		return t.stampede(ctx, feed, size, func(int, string) load.Handshake {
+		return t.stampede(ctx, feed, size, func(_ int, stream string) load.Handshake {
+			subscribe := systems.Subscribe(stream)
+			subscribe.History = &wire.History{Streams: map[string]wire.Position{stream: cursors[stream]}}
 			return systems.Cable(t.server.Relays[0].Addr, systems.Extended, subscribe)
 		})
 	}
 }
 
-// cursorOf publishes a message and reads its position as a client does.
-func (t *trial) cursorOf(ctx context.Context, stream string) (cursor wire.Position, err error) {
-	cable, err := wire.DialCable(ctx, t.server.Relays[0].URL, wire.Options{Extended: true})
-	if err != nil {
-		return cursor, err
+// cursorsOf publishes a message on each channel, and reads its position as a client does.
+func (t *trial) cursorsOf(ctx context.Context, feed *load.Feed, channels int) (map[string]wire.Position, error) {
+	cursors := make([]wire.Position, channels)
+	var readers errgroup.Group
+	for i := range cursors {
+		readers.Go(func() error {
+			cable, err := wire.DialCable(ctx, t.server.Relays[0].URL, wire.Options{Extended: true})
+			if err != nil {
+				return err
+			}
+			defer cable.Close()
+			if err := cable.Send(systems.Subscribe(feed.Channel(i))); err != nil {
+				return err
+			}
+			if _, err := awaitFrame(ctx, cable, func(frame wire.Frame) bool { return frame.Type == "confirm_subscription" }); err != nil {
+				return err
+			}
+			if err := t.server.Publish(ctx, []load.Message{{Channel: feed.Channel(i), Payload: "{}"}}); err != nil {
+				return err
+			}
+			frame, err := awaitFrame(ctx, cable, func(frame wire.Frame) bool { return frame.Epoch != "" })
+			cursors[i] = frame.Position
+			return err
+		})
 	}
-	defer cable.Close()
-	for err = cable.Send(systems.Subscribe(stream)); err == nil; {
+	err, byChannel := readers.Wait(), map[string]wire.Position{}
+	for i, cursor := range cursors {
+		byChannel[feed.Channel(i)] = cursor
+	}
+	return byChannel, err
+}
+
+func awaitFrame(ctx context.Context, cable *wire.Cable, wanted func(wire.Frame) bool) (wire.Frame, error) {
+	for {
 		select {
 		case frame, open := <-cable.Frames:
-			switch {
-			case !open:
-				err = errors.New("the relay closed the connection before it gave a cursor")
-			case frame.Type == "confirm_subscription":
-				err = t.server.Publish(ctx, []load.Message{{Channel: stream, Payload: "{}"}})
-			case frame.Epoch != "":
-				return frame.Position, nil
+			if !open {
+				return frame, errors.New("the relay closed the connection")
+			} else if wanted(frame) {
+				return frame, nil
 			}
 		case <-ctx.Done():
-			err = ctx.Err()
+			return wire.Frame{}, ctx.Err()
 		}
 	}
-	return cursor, err
 }
 
 // presence has every subscriber of a room join it at once, and ends when each has heard of all.

@@ -18,23 +18,6 @@ import (
 	"github.com/tidewire/tidewire/test/support/wire"
 )
 
-// idleRelay measures a relay with one subscriber and nothing to send.
-func idleRelay(ctx context.Context, t *trial) error {
-	feed := load.NewFeed(1, smallPayload)
-	audience, err := t.gather(ctx, feed, 1, t.server.WebSocket)
-	if err != nil {
-		return err
-	}
-	// The first round of each chore opens a connection and plans its queries.
-	time.Sleep(t.duration + t.duration/4)
-	used, err := t.measure(func() error {
-		time.Sleep(t.duration)
-		return nil
-	})
-	t.setUsage(used)
-	return errors.Join(err, t.verify(ctx, feed, audience))
-}
-
 // pollCost sends one channel about a message a poll, so that polls do all their steps, while the others stay quiet.
 // The publisher's own backend is left out, since it would hide a change.
 func pollCost(channels int) script {

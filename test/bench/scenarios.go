@@ -26,7 +26,7 @@ var (
 )
 
 func (o options) catalogue() []scenario {
-	targets, rest := o.withTargets(), o.theRest()
+	targets, rest := append(o.withTargets(), o.wakingScenarios()...), o.theRest()
 	for i := range targets {
 		targets[i].group = "targets"
 	}
@@ -63,7 +63,7 @@ func (o options) withTargets() []scenario {
 	}, {
 		name: "latency", title: titled("Commit to client: %s subscribers × 10 msg/s", few), charted: true,
 		cases:   beside(fanOut{over: webSocket, subscribers: few, rate: 10}.run, centrifugoMemory, centrifugoPG, centrifugoNotify),
-		targets: []report.Target{atMost(p50, 0.5, centrifugoPG), atMost(p99, 0.5, centrifugoPG)},
+		targets: []report.Target{atMost(p50, 1, centrifugoNotify), atMost(p50, 1.15, centrifugoMemory), atMost(p99, 0.5, centrifugoPG)},
 	}, {
 		name: "idle-websocket", title: titled("%s idle WebSockets", most), charted: true,
 		cases:   beside(idle(webSocket, most), anyCable, centrifugoMemory),
@@ -95,11 +95,6 @@ func (o options) withTargets() []scenario {
 			cases:   []testCase{{tidewire.Name(), systems.Tidewire{Relays: 2}, drain(o.scaled(500))}},
 			targets: []report.Target{atMost(longestPause, 1000)},
 		},
-		{
-			name: "idle-database", title: "One idle relay",
-			cases:   beside(idleRelay),
-			targets: []report.Target{atMost(databaseCPU, 1)},
-		},
 	}
 }
 
@@ -119,8 +114,8 @@ func (o options) theRest() []scenario {
 		tenfold("sse-subscribe", "SSE herd that subscribes through another relay", "clients", 5000, systems.Tidewire{Relays: 2}, func(n int) script {
 			return herd(sse, n)
 		}),
-		tenfold("resume", "Herd that resumes, 20 messages behind", "clients", 5000, tidewire, func(n int) script { return resume(n, 20) }),
-		tenfold("replay", "Long replay to 10 clients", "messages", 20_000, tidewire, func(n int) script { return resume(10, n) }),
+		tenfold("resume", "Herd that resumes, 20 messages behind", "clients", 5000, tidewire, func(n int) script { return resume(n, 1, 20) }),
+		tenfold("replay", "Long replay to 10 clients", "messages", 20_000, tidewire, func(n int) script { return resume(10, 1, n) }),
 		tenfold("payload-64k", "64 KB payloads, 10 msg/s", "subscribers", 500, tidewire, func(n int) script {
 			return fanOut{over: webSocket, subscribers: n, rate: 10, bytes: 64_000}.run
 		}),

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -157,5 +158,9 @@ func (t *trial) setLatency(audience *load.Audience) {
 }
 
 func millis(d time.Duration) float64 { return d.Seconds() * 1e3 }
+
+func medianMillis(times []time.Duration) float64 {
+	return millis(slices.Sorted(slices.Values(times))[len(times)/2])
+}
 
 func microsEach(d time.Duration, count int) float64 { return d.Seconds() * 1e6 / float64(count) }

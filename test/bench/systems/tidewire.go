@@ -11,6 +11,7 @@ import (
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/test/bench/load"
 	"github.com/tidewire/tidewire/test/support/postgres"
+	"github.com/tidewire/tidewire/test/support/proxy"
 	"github.com/tidewire/tidewire/test/support/relay"
 )
 
@@ -23,6 +24,8 @@ type Tidewire struct {
 	App bool
 	// Rows are in the table and the log from the start.
 	Rows int
+	// RoundTrip, if set, is how long the relays' packets take to the database and back.
+	RoundTrip time.Duration
 	// Binary, if set, replaces the checkout's own build.
 	Binary relay.Binary
 }
@@ -49,6 +52,18 @@ func (t Tidewire) start(ctx context.Context, lab *Lab, s *Server) error {
 	if t.App {
 		options.Config += fmt.Sprintf("\nrails: {rpcURL: %q, rpcChannels: [%s]}", s.serveApp(), AppChannel)
 		options.Env[config.RPCKeyVar] = publishKey
+	}
+	if t.RoundTrip > 0 {
+		far, err := proxy.Start(db.Addr)
+		if err != nil {
+			return err
+		}
+		s.closers = append(s.closers, func() error {
+			far.Close()
+			return nil
+		})
+		far.Delay(t.RoundTrip / 2)
+		options.DatabaseURL = db.At(far.Addr).URL()
 	}
 	options.Profiling = lab.Profiling
 

@@ -10,6 +10,7 @@ package proxy
 
 import (
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -142,7 +143,7 @@ func (p *Proxy) serve(client *net.TCPConn) {
 		delete(p.clients, client)
 		_ = client.Close()
 	})
-	if !p.admit(client) {
+	if !p.admit(client, time.Now()) {
 		return
 	}
 	server := p.dial()
@@ -173,24 +174,43 @@ func (p *Proxy) dial() net.Conn {
 	return nil
 }
 
+// chunk is bytes on their way, with the time at which they were read.
+type chunk struct {
+	data []byte
+	at   time.Time
+}
+
 func (p *Proxy) forward(client *net.TCPConn, from, to net.Conn) {
-	buffer := make([]byte, 16<<10)
-	for {
-		n, err := from.Read(buffer)
-		if !p.admit(client) || err != nil {
+	// Chunks are delayed side by side, as on a long wire.
+	chunks, done := make(chan chunk, 16), make(chan struct{})
+	defer close(done)
+	p.running.Go(func() {
+		defer close(chunks)
+		for buffer := make([]byte, 16<<10); ; {
+			n, err := from.Read(buffer)
+			if err != nil {
+				return
+			}
+			select {
+			case chunks <- chunk{slices.Clone(buffer[:n]), time.Now()}:
+			case <-done:
+				return
+			}
+		}
+	})
+	for next := range chunks {
+		if !p.admit(client, next.at) {
 			return
 		}
-		if to == client {
-			p.toClients.Add(int64(n))
-		}
-		if _, err := to.Write(buffer[:n]); err != nil {
+		if _, err := to.Write(next.data); err != nil {
 			return
 		}
 	}
+	p.admit(client, time.Now())
 }
 
-// admit waits out a black hole and the delay, and tells whether the connection is still wanted.
-func (p *Proxy) admit(client *net.TCPConn) bool {
+// admit waits out a black hole and the delay since a time, and tells whether the connection is still wanted.
+func (p *Proxy) admit(client *net.TCPConn, since time.Time) bool {
 	p.mu.Lock()
 	for p.stalled && p.clients[client] {
 		p.changed.Wait()
@@ -198,7 +218,7 @@ func (p *Proxy) admit(client *net.TCPConn) bool {
 	open, delay := p.clients[client], p.delay
 	p.mu.Unlock()
 	if open {
-		time.Sleep(delay)
+		time.Sleep(delay - time.Since(since))
 	}
 	return open
 }
