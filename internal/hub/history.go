@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/tidewire/tidewire/internal/auth"
-	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/status"
@@ -41,6 +40,9 @@ type history struct {
 	reads, pages fairQueue
 	lastFailure  atomic.Pointer[failure]
 	locator      eventlog.Batcher[eventlog.Start, eventlog.Cursor]
+	// prefetcher is nil unless the store is one.
+	prefetcher Prefetcher
+	prefetches eventlog.Batcher[waitingReplay, struct{}]
 
 	// located remembers answers for a few seconds, because a crowd brings the same few cursors.
 	mu      sync.Mutex
@@ -60,14 +62,16 @@ func (h *history) problem() *status.Problem {
 	return nil
 }
 
-func (h *history) init(past HistoryStore, settings func() *config.Settings) {
+func (h *history) init(hub *Hub, past HistoryStore) {
 	h.store, h.located = past, map[eventlog.Start]eventlog.Cursor{}
 	h.locator = eventlog.Batcher[eventlog.Start, eventlog.Cursor]{
 		Batch: 2000, Queue: 1 << 20, Timeout: eventlog.CallTimeout,
 		Run: func(ctx context.Context, starts []eventlog.Start) ([]eventlog.Cursor, error) {
-			return past.Locate(ctx, starts, settings().Tuning.Retention.Duration)
+			return past.Locate(ctx, starts, hub.settings().Tuning.Retention.Duration)
 		},
 	}
+	h.prefetcher, _ = past.(Prefetcher)
+	h.prefetches = eventlog.Batcher[waitingReplay, struct{}]{Batch: prefetchBatch, Queue: 1 << 20, Timeout: eventlog.CallTimeout, Run: hub.prefetch}
 }
 
 func (h *history) forget() {

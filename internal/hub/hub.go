@@ -70,7 +70,7 @@ func New(live LiveStore, past HistoryStore, settings func() *config.Settings) *H
 		undeliverable: map[string]status.Undeliverable{},
 	}
 	h.poller.init(live)
-	h.history.init(past, settings)
+	h.history.init(h, past)
 	return h
 }
 

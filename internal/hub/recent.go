@@ -72,13 +72,16 @@ func (h *Hub) extendRecent(c *channel, message *eventlog.Message) {
 	}
 }
 
-// prependRecent adds all of a span's messages, if the recent messages still start where the span ends.
-func (h *Hub) prependRecent(r *recent, span eventlog.Span, messages []*eventlog.Message) {
-	if r.after == span.Upto {
-		r.after, r.messages = span.After, slices.Concat(messages, r.messages)
-		for _, message := range messages {
-			h.resizeRecent(r, weight(message))
-		}
+// prependRecent adds all of a span's messages, if they fit and the recent messages still start where the span ends.
+func (r *replay) prependRecent(span eventlog.Span, messages []*eventlog.Message) {
+	bytes := 0
+	for _, message := range messages {
+		bytes += weight(message)
+	}
+	// After a restart of the log, which closes every connection, the same positions mean other messages.
+	if r.recent.after == span.Upto && r.hub.recentFits(r.recent, bytes) && r.subscription.conn.ClosedFor() == nil {
+		r.recent.after, r.recent.messages = span.After, slices.Concat(messages, r.recent.messages)
+		r.hub.resizeRecent(r.recent, bytes)
 	}
 }
 
@@ -108,6 +111,9 @@ func (r *replay) beforeRecent() (span eventlog.Span, own eventlog.Cursor, inRece
 // gather counts the messages to send, to just past limit, and adds them to the recent ones if they fit.
 func (r *replay) gather(ctx context.Context, limit int) (count int, err error) {
 	h := r.hub
+	if span, _, _ := r.beforeRecent(); span.After < span.Upto && h.history.prefetcher != nil {
+		_, _ = h.history.prefetches.Do(ctx, waitingReplay{r, r.position})
+	}
 	if span, _, inRecent := r.beforeRecent(); span.After >= span.Upto {
 		return inRecent, nil
 	}
@@ -133,12 +139,7 @@ func (r *replay) gather(ctx context.Context, limit int) (count int, err error) {
 		}
 		if err == nil && fits {
 			h.deflate(messages)
-			h.Do(func(*Turn) {
-				// After a restart of the log, the same positions mean other messages.
-				if r.subscription.conn.ClosedFor() == nil {
-					h.prependRecent(r.recent, span, messages)
-				}
-			})
+			h.Do(func(*Turn) { r.prependRecent(span, messages) })
 		}
 		return err
 	})

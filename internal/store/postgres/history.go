@@ -65,3 +65,31 @@ func (s *Store) History(ctx context.Context, own eventlog.Cursor, span eventlog.
 	})
 	return messages, all, err
 }
+
+// ShortHistories returns all the messages of those spans that fit in a page.
+func (s *Store) ShortHistories(ctx context.Context, own eventlog.Cursor, spans []eventlog.Span, page eventlog.Size, sizeLimit int) (map[eventlog.Span][]*eventlog.Message, error) {
+	short := map[eventlog.Span][]*eventlog.Message{}
+	_, err := collect(ctx, s, `
+		select n, coalesce(position, 0), coalesce(epoch, 0), coalesce(message_id, 0), coalesce(size, 0), channel, payload, excluded
+		from tidewire.short_histories($1, $2, $3, $4, $5, $6, $7, $8)`, []any{
+		own.Position, own.Epoch,
+		column(spans, func(span eventlog.Span) int64 { return span.ChannelHash }),
+		column(spans, func(span eventlog.Span) int64 { return span.After }),
+		column(spans, func(span eventlog.Span) int64 { return span.Upto }),
+		page.Messages, page.Bytes, sizeLimit,
+	}, func(found pgx.CollectableRow) (n int, err error) {
+		var entry eventlog.Entry
+		var stored eventlog.Row
+		if err := found.Scan(&n, &entry.Position, &entry.Epoch, &entry.MessageID, &entry.Size, &stored.Channel, &stored.Payload, &stored.Excluded); err != nil {
+			return n, err
+		}
+		span := spans[n-1]
+		if entry.ChannelHash = span.ChannelHash; entry.Position == 0 {
+			short[span] = nil
+		} else {
+			short[span] = append(short[span], stored.Message(entry, sizeLimit))
+		}
+		return n, nil
+	})
+	return short, err
+}

@@ -124,6 +124,26 @@ exception when sqlstate 'TW003' then
   return;
 end $$;
 
+-- The messages of each span that has no more than most of them and budget bytes, numbered by span.
+-- Such a span with no message has one row of nulls. Other spans have no row.
+create or replace function @schema@.short_histories(
+  at bigint, token bigint, hashes bigint[], afters bigint[], uptos bigint[], most bigint, budget bigint, size_limit integer)
+returns table (n bigint, "position" bigint, epoch bigint, message_id bigint, size integer, channel bytea, payload bytea, excluded bytea[])
+language plpgsql stable @settings@ as $$
+declare
+  oldest bigint := @schema@.oldest_position();
+begin
+  return query select short.n, h.*
+  from (
+    select span.*, measured.messages
+    from (select * from unnest(hashes, afters, uptos) with ordinality asked (hash, after, upto, n) where after >= oldest offset 0) span,
+      @schema@.measure_page(at, token, span.hash, span.after, span.upto, most + 1) measured
+    where measured.messages <= most and measured.bytes < budget offset 0) short
+  left join lateral (
+    select * from @schema@.history(at, token, short.hash, short.after, short.upto, most, budget, size_limit) where short.messages > 0 offset 0) h on true
+  order by short.n, h.position;
+end $$;
+
 -- Where each replay starts: at its cursor or, given a time, just before it. Null where the log cannot say.
 create or replace function @schema@.locate(positions bigint[], epochs bigint[], times timestamptz[], retention interval)
 returns table ("position" bigint, epoch bigint)
