@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/internal/metrics"
 	"github.com/tidewire/tidewire/internal/status"
@@ -18,8 +19,8 @@ const (
 	firstTimeout, lastTimeout = 5 * time.Second, 160 * time.Second
 	// A lone subscriber gets a poll at once. After serving a crowd the poller rests, so that the next crowd shares one too.
 	restPerWaiter, longestRest = 2 * time.Millisecond, 25 * time.Millisecond
-	// advanceInterval is the longest that polls get by with a peek.
-	advanceInterval = time.Second
+	// A poll is thorough this often, and less so while another relay watches.
+	thoroughInterval, relievedThoroughInterval = time.Second, 10 * time.Second
 )
 
 // LiveStore is the part of a store that the poller follows. Its calls never overlap.
@@ -38,12 +39,31 @@ type LiveStore interface {
 	Reconnect()
 }
 
+// Waker is a LiveStore in which one relay at a time looks out for messages, and wakes the others.
+type Waker interface {
+	// Watch does the looking whenever no other relay does, until ctx ends.
+	Watch(ctx context.Context, tuning func() config.Tuning)
+	// Await is how the poller rests. It returns when ctx ends, or sooner if there may be news.
+	Await(ctx context.Context, pollingInterval time.Duration)
+	// Relieved is true while another relay watches.
+	Relieved() bool
+}
+
+// noWaker stands in for a store that can only be polled.
+type noWaker struct{}
+
+func (noWaker) Watch(context.Context, func() config.Tuning) {}
+func (noWaker) Await(ctx context.Context, _ time.Duration)  { <-ctx.Done() }
+func (noWaker) Relieved() bool                              { return false }
+
 // poller is the state of the one goroutine that advances and follows the log.
 type poller struct {
 	store   LiveStore
+	waker   Waker
 	checked bool
 	timeout time.Duration
-	wake    chan struct{}
+	// wake ends the poller's rest.
+	wake    atomic.Pointer[context.CancelFunc]
 	waiters atomic.Int64
 	problem atomic.Pointer[status.Problem]
 	last    atomic.Pointer[completion]
@@ -59,7 +79,10 @@ type completion struct {
 }
 
 func (p *poller) init(live LiveStore) {
-	p.store, p.timeout, p.wake = live, firstTimeout, make(chan struct{}, 1)
+	p.store, p.waker, p.timeout = live, noWaker{}, firstTimeout
+	if waker, ok := live.(Waker); ok {
+		p.waker = waker
+	}
 	p.last.Store(&completion{began: time.Now(), next: make(chan struct{})})
 }
 
@@ -71,8 +94,8 @@ func (h *Hub) Run(ctx context.Context) {
 	timers.Go(func() { h.watchMemory(ctx) })
 
 	p := &h.poller
-	timer := time.NewTimer(0)
-	defer timer.Stop()
+	// A watch may outlast the relay by a moment.
+	go p.waker.Watch(ctx, func() config.Tuning { return h.settings().Tuning })
 	for ctx.Err() == nil {
 		var began time.Time
 		var crowd int64
@@ -93,14 +116,22 @@ func (h *Hub) Run(ctx context.Context) {
 		if crowd > 1 {
 			sleep(ctx, min(time.Duration(crowd)*restPerWaiter, longestRest, interval)-time.Since(began))
 		}
-		timer.Reset(interval - time.Since(began))
-		select {
-		case <-timer.C:
-		case <-p.wake:
-		case <-ctx.Done():
-		}
+		p.rest(ctx, began, interval)
 	}
 }
+
+// rest waits until the next poll is due or wanted.
+func (p *poller) rest(ctx context.Context, began time.Time, interval time.Duration) {
+	ctx, wake := context.WithDeadline(ctx, began.Add(interval))
+	defer wake()
+	if p.wake.Store(&wake); p.waiters.Load() > 0 {
+		wake()
+	}
+	p.waker.Await(ctx, interval)
+}
+
+// Relieved is true while another relay watches the store, and so can be left the work that all share.
+func (h *Hub) Relieved() bool { return h.poller.waker.Relieved() }
 
 // Sync waits until the hub has passed everything that was committed before a moment.
 // All who wait share one poll.
@@ -111,9 +142,8 @@ func (h *Hub) Sync(ctx context.Context, moment time.Time) error {
 			return nil
 		}
 		h.poller.waiters.Add(1)
-		select {
-		case h.poller.wake <- struct{}{}:
-		default:
+		if wake := h.poller.wake.Load(); wake != nil {
+			(*wake)()
 		}
 		select {
 		case <-last.next:
@@ -132,7 +162,11 @@ func (h *Hub) Problem() *status.Problem { return h.poller.problem.Load() }
 // poll brings the hub up to date, and reports whether it was thorough.
 func (h *Hub) poll(ctx context.Context, awaited bool) (thorough bool, err error) {
 	p := &h.poller
-	thorough = awaited || !p.checked || time.Since(p.last.Load().advanced) >= advanceInterval
+	due := thoroughInterval
+	if h.Relieved() {
+		due = relievedThoroughInterval
+	}
+	thorough = awaited || !p.checked || time.Since(p.last.Load().advanced) >= due
 	if !p.checked {
 		if err := p.call(ctx, p.store.Check); err != nil {
 			return false, err

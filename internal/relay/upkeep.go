@@ -14,12 +14,22 @@ import (
 	"github.com/tidewire/tidewire/internal/status"
 )
 
+// chore is a piece of upkeep. It returns whether it has more to do at once.
+type chore func(context.Context) (more bool)
+
+// pace is how long a chore rests: usually, and while another relay watches the store and does that chore for all.
+type pace struct{ usual, relieved time.Duration }
+
+var (
+	observing = pace{time.Second, heartbeatInterval}
+	trimming  = pace{2 * time.Second, 30 * time.Second}
+	// DROP DATABASE waits for five seconds. In that time the watcher gives way, its lease ends, and the others look too.
+	givingWay = pace{2 * time.Second, time.Minute}
+)
+
 const (
-	observeInterval   = time.Second
 	heartbeatInterval = 3 * time.Second
-	trimInterval      = 2 * time.Second
-	// giveWayInterval fits twice in the five seconds for which DROP DATABASE waits.
-	giveWayInterval = 2 * time.Second
+	paceCheckInterval = 250 * time.Millisecond
 	// After an outage every relay looks dead, until each has had time to say otherwise.
 	settleTime = 2*heartbeatInterval + time.Second
 )
@@ -32,20 +42,9 @@ func (r *Relay) keepUp(ctx context.Context) {
 	var chores sync.WaitGroup
 	defer r.announceStop()
 	defer chores.Wait()
-	// A chore returns whether it has more to do at once.
-	repeat := func(interval time.Duration, chore func(context.Context) (more bool)) {
-		chores.Go(func() {
-			every(ctx, interval, func() {
-				for more := r.hub.Sync(ctx, time.Time{}) == nil; more && r.hub.Problem() == nil && ctx.Err() == nil; {
-					call, cancel := context.WithTimeout(ctx, eventlog.CallTimeout)
-					more = chore(call)
-					cancel()
-				}
-			})
-		})
-	}
+	repeat := func(pace pace, work chore) { chores.Go(func() { r.repeat(ctx, pace, work) }) }
 
-	repeat(observeInterval, func(ctx context.Context) bool {
+	repeat(observing, func(ctx context.Context) bool {
 		observed, err := r.observe(ctx, settleTime)
 		if err != nil {
 			observed = *r.observed.Load()
@@ -64,7 +63,7 @@ func (r *Relay) keepUp(ctx context.Context) {
 		return false
 	})
 
-	repeat(trimInterval, func(call context.Context) bool {
+	repeat(trimming, func(call context.Context) bool {
 		deleted, more, err := r.store.Trim(call, r.settings.get().Tuning.Retention.Duration)
 		metrics.Trimmed.Add(float64(deleted))
 		if err == nil {
@@ -77,7 +76,7 @@ func (r *Relay) keepUp(ctx context.Context) {
 
 	chores.Go(func() { r.hub.HandOver(ctx, func() []status.Relay { return r.observed.Load().Relays }) })
 
-	repeat(giveWayInterval, func(ctx context.Context) bool {
+	repeat(givingWay, func(ctx context.Context) bool {
 		if wanted, _ := r.store.InTheWay(ctx); wanted { // A poll will meet any error too.
 			slog.Warn("closing the connections to the database, which another session is dropping, renaming or copying")
 			for _, store := range r.settings.stores {
@@ -88,7 +87,7 @@ func (r *Relay) keepUp(ctx context.Context) {
 	})
 
 	var lastBeat time.Time
-	repeat(heartbeatInterval, func(ctx context.Context) bool {
+	repeat(pace{heartbeatInterval, heartbeatInterval}, func(ctx context.Context) bool {
 		about := r.describe(r.report())
 		about.Channels = r.console.ChannelsToShare()
 		about.Cluster = os.Getenv(config.ClusterVar)
@@ -96,11 +95,27 @@ func (r *Relay) keepUp(ctx context.Context) {
 		if err != nil || time.Since(lastBeat) > settleTime {
 			healthySince = time.Now()
 		}
-		if lastBeat = time.Now(); time.Since(healthySince) < settleTime {
+		if lastBeat = time.Now(); time.Since(healthySince) < settleTime || r.hub.Relieved() {
 			return false
 		}
 		more, _ := r.store.ExpirePresence(ctx) // The next round tries again.
 		return more
+	})
+}
+
+// repeat runs a chore at its pace, for as long as polls work.
+func (r *Relay) repeat(ctx context.Context, pace pace, work chore) {
+	var last time.Time
+	every(ctx, paceCheckInterval, func() {
+		if rested := time.Since(last); rested < pace.usual || rested < pace.relieved && r.hub.Relieved() {
+			return
+		}
+		for more := r.hub.Sync(ctx, time.Time{}) == nil; more && r.hub.Problem() == nil && ctx.Err() == nil; {
+			call, cancel := context.WithTimeout(ctx, eventlog.CallTimeout)
+			more = work(call)
+			cancel()
+		}
+		last = time.Now()
 	})
 }
 

@@ -40,7 +40,7 @@ func (s *Store) acquire(ctx context.Context) (*pgxpool.Conn, error) {
 				return conn, err
 			}
 		}
-		if conn := s.sharing.takeIdle(ctx); conn != nil {
+		if conn := s.sharing.takeIdle(); conn != nil {
 			return conn, nil
 		}
 		time.Sleep(sharePause)
@@ -78,14 +78,23 @@ func (g *sharing) open() (connections int32) {
 	return connections
 }
 
-func (g *sharing) takeIdle(ctx context.Context) *pgxpool.Conn {
+func (g *sharing) takeIdle() *pgxpool.Conn {
 	for _, s := range g.stores {
-		if idle := s.pool().AcquireAllIdle(ctx); len(idle) > 0 {
-			for _, spare := range idle[1:] {
-				spare.Release()
-			}
-			return idle[0]
+		if conn := takeIdle(s.pool()); conn != nil {
+			return conn
 		}
 	}
 	return nil
+}
+
+// takeIdle neither waits nor connects.
+func takeIdle(pool *pgxpool.Pool) *pgxpool.Conn {
+	idle := pool.AcquireAllIdle(context.Background())
+	if len(idle) == 0 {
+		return nil
+	}
+	for _, spare := range idle[1:] {
+		spare.Release()
+	}
+	return idle[0]
 }

@@ -23,6 +23,13 @@ type Store struct {
 
 	batches struct{ poll, load, locate, measure, history, recall, presence, expire, trim batchSize }
 
+	// resets counts the times that all connections were given up.
+	resets atomic.Int64
+	// lease is nil unless this store is listening for the watcher.
+	lease    atomic.Pointer[lease]
+	watching atomic.Bool
+
+	listener  listener
 	lastPeek  peek
 	firstSeen firstSeen
 }
@@ -44,6 +51,7 @@ func (s *Store) Switch(url string) error {
 		return err
 	}
 	if old := s.current.Swap(pool); old != nil {
+		s.resets.Add(1)
 		go old.Close()
 	}
 	return nil
@@ -52,7 +60,11 @@ func (s *Store) Switch(url string) error {
 func (s *Store) pool() *pgxpool.Pool { return s.current.Load() }
 
 // Reconnect drops the pool's connections, which may lead to a dead or demoted server.
-func (s *Store) Reconnect() { s.pool().Reset() }
+func (s *Store) Reconnect() {
+	s.resets.Add(1)
+	s.lease.Store(nil)
+	s.pool().Reset()
+}
 
 // Close waits for calls under way.
 func (s *Store) Close() { s.pool().Close() }

@@ -158,8 +158,8 @@ var _ = Describe("A schema without its data", func() {
 	dumpOf := func(db *Database) string { return Must(db.Dump(Soon(), "--schema-only")) }
 
 	DescribeTable("is mended by the migration", func(script func() string) {
-		db := EmptyDatabase()
-		Expect(db.Restore(Soon(), script())).To(Succeed())
+		db, dump := EmptyDatabase(), script()
+		Expect(db.Restore(Soon(), dump)).To(Succeed())
 		r := LaunchRelay(Against(db, relay.Options{Config: AllPublic}))
 		expectProblem(r, status.SchemaMissing)
 		Expect(doctor(db, "")).To(MatchRegexp(`FIX +schema .*run tidewire migrate`))
