@@ -50,7 +50,7 @@ var _ = Describe("The schema", func() {
 		Expect(kube.Create(ctx, object, client.DryRunAll)).To(Succeed())
 		file, _, err := resources.RenderConfig(Must(decode(object)).Spec)
 		Expect(err).NotTo(HaveOccurred())
-		Expect(string(file)).NotTo(MatchRegexp(`host|port|name|delay|historyWindow|presenceChannels|rpcChannels|trustSignatures`))
+		Expect(string(file)).NotTo(MatchRegexp(`host|port|name|delay|historyWindow|presenceChannels|rpcChannels|trustSignatures|watch`))
 	})
 
 	It("does not read as Current before the operator has seen the object", func() {
@@ -69,6 +69,7 @@ auth: {publicChannels: ["news/*", "no"], whisperChannels: ["1e3"], allowedOrigin
 rails: {rpcURL: "http://web/_anycable", channelPrefix: "a: #b", rpcChannels: [ChatChannel, "Admin::AuditChannel"], trustSignatures: true}
 limits: {connections: 1, subscriptions: 2, commandsPerSecond: 3, commandBytes: 2000, payloadBytes: 3000,
   backlogBytes: 4000, totalBacklogBytes: 5000000000, replayMessages: 6, appCalls: 7}
+watch: {channels: ["rooms/*"], connections: true}
 console: {enabled: true}`
 		Expect(render(settings)).To(Equal(Must(config.Parse([]byte(settings)))))
 		Expect(render(settings).Tuning.Retention.Duration).To(Equal(36 * time.Hour))

@@ -78,6 +78,8 @@ type RealtimeClusterSpec struct {
 	// The read-only page on each relay's admin port.
 	// +optional
 	Console Console `json:"console,omitzero"`
+	// What the app is told about who is there. Changes reach running relays.
+	Watch *Watch `json:"watch,omitempty"`
 
 	// The image of the relays and the migration. Default: the operator's own.
 	// +kubebuilder:validation:MaxLength=512

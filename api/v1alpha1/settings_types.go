@@ -264,6 +264,17 @@ type Limits struct {
 	AppCalls int64 `json:"appCalls,omitempty"`
 }
 
+// Watch says what the app is told of, as messages on the channel $$tidewire/who.
+type Watch struct {
+	// Patterns of channels for which the app is told of occupied and empty, and of Transmit's subscribe and unsubscribe. Default: none.
+	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=512
+	Channels []string `json:"channels,omitempty"`
+	// Also tell of the connect and disconnect of every Transmit client. Default: false.
+	Connections bool `json:"connections,omitempty"`
+}
+
 // Console is the read-only page on the admin port.
 type Console struct {
 	// Serve the page at / on port 9090, which the Service does not expose. Default: false.

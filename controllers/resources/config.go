@@ -26,6 +26,9 @@ func RenderConfig(spec v1alpha1.RealtimeClusterSpec) ([]byte, config.Config, err
 		"limits":  spec.Limits,
 		"console": spec.Console,
 	}
+	if spec.Watch != nil {
+		sections["watch"] = spec.Watch
+	}
 	if spec.Rails != nil {
 		rails := *spec.Rails
 		rails.RPCKeySecretRef = nil

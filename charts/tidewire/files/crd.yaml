@@ -6490,6 +6490,25 @@ spec:
                     || !self.pollingInterval.matches(''^([0-9.]+([hms]|[mun]s))+$'')
                     || duration(self.retention) >= duration(self.pollingInterval)
                     + duration(self.pollingInterval)'
+              watch:
+                description: What the app is told about who is there. Changes reach
+                  running relays.
+                properties:
+                  channels:
+                    description: 'Patterns of channels for which the app is told of
+                      occupied and empty, and of Transmit''s subscribe and unsubscribe.
+                      Default: none.'
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    maxItems: 256
+                    type: array
+                  connections:
+                    description: 'Also tell of the connect and disconnect of every
+                      Transmit client. Default: false.'
+                    type: boolean
+                type: object
             required:
             - database
             type: object
