@@ -6,6 +6,7 @@ import (
 
 	"github.com/tidewire/tidewire/internal/config"
 	"github.com/tidewire/tidewire/internal/status"
+	"github.com/tidewire/tidewire/internal/store/mysql"
 	"github.com/tidewire/tidewire/internal/store/postgres"
 	"github.com/tidewire/tidewire/internal/store/sqlite"
 	"github.com/tidewire/tidewire/internal/store/sqlstore"
@@ -30,6 +31,7 @@ type kind struct {
 // kinds is searched in order. PostgreSQL takes what is left, because libpq's keyword form has no scheme.
 var kinds = []*kind{
 	{"SQLite", regexp.MustCompile(`(?i)^sqlite3?:`), openDialect(sqlite.Open)},
+	{"MySQL", regexp.MustCompile(`(?i)^(mysql2?|trilogy|mariadb):`), openDialect(mysql.Open)},
 	{"PostgreSQL", regexp.MustCompile(``), openPostgreSQL},
 }
 

@@ -39,6 +39,12 @@ func (w Warning) Error() string { return string(w) }
 // Warnf formats a Warning.
 func Warnf(format string, args ...any) error { return Warning(fmt.Sprintf(format, args...)) }
 
+// FewConnections is the warning for a limit below ConnectionsPerRelay.
+func FewConnections(user string, limit int) error {
+	return Warnf("the connection limit for %s is %d, and a relay uses up to %d: its polling, replays and publishing will take turns, "+
+		"and another relay may get no connection; raise the limit", user, limit, ConnectionsPerRelay)
+}
+
 // Server is where a URL leads.
 type Server struct {
 	Description string

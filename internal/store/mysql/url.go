@@ -55,7 +55,7 @@ var (
 // parseURL reads a URL as Rails does, where an option overrides the part of the same name.
 // It quotes nothing from a malformed URL, since any part of one may be the password.
 func parseURL(text string) (*driver.Config, error) {
-	parsed, err := url.Parse(text)
+	parsed, err := url.Parse(config.Unquote(text))
 	// An @ or a # after the host is what is left of a password that has a bare / ? or #.
 	if err != nil || parsed.Opaque != "" || strings.Contains(text, "#") || strings.Contains(parsed.EscapedPath(), "@") {
 		return nil, errMalformedURL

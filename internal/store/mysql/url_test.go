@@ -28,6 +28,7 @@ var _ = Describe("A URL", func() {
 		Entry(nil, "mysql2://me:p@db/app", "me p", "tcp db:3306 app"),
 		Entry(nil, "trilogy://me:p%40%2F%23%3F%25+@db:3307/app%20one", "me p@/#?%+", "tcp db:3307 app one"),
 		Entry(nil, "mysql://me%40server:p@ss:w@[::1]/app", "me@server p@ss:w", "tcp [::1]:3306 app"),
+		Entry(nil, `"mariadb://me:p@db/app"`, "me p", "tcp db:3306 app"),
 		Entry(nil, "MYSQL2://db/app", "root ", "tcp db:3306 app"),
 		Entry(nil, "mysql2://me:p@db/app?encoding=utf8mb4&pool=5&reconnect=true&read_timeout=3&strict=false&secure_auth=false", "me p", "tcp db:3306 app"),
 		Entry(nil, "mysql2://me:p@db/app?&ssl_mode=&pool&", "me p", "tcp db:3306 app"),

@@ -218,8 +218,7 @@ func (i *inspection) Server(ctx context.Context) (inspect.Server, error) {
 		return server, status.Problemf(status.DatabaseError,
 			"a statement_timeout of %s leaves relays no time to work: run ALTER ROLE %q SET statement_timeout = '1s'", statementTimeout, role)
 	case connections < inspect.ConnectionsPerRelay:
-		return server, inspect.Warnf("the connection limit for %s is %d, and a relay uses up to %d: its polling, replays and publishing will take turns, "+
-			"and another relay may get no connection; raise the limit", role, connections, inspect.ConnectionsPerRelay)
+		return server, inspect.FewConnections(role, connections)
 	}
 	return server, nil
 }

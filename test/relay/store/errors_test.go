@@ -34,7 +34,7 @@ var _ = Describe("One clear line with no password in it", func() {
 		}
 	},
 		Entry("no URL", func(o *relay.Options) { o.DatabaseURL = "" }, status.InvalidDatabaseURL, "DATABASE_URL is not set"),
-		Entry("another scheme", func(o *relay.Options) { o.DatabaseURL = strings.Replace(o.DatabaseURL, "postgres", "mysql", 1) },
+		Entry("another scheme", func(o *relay.Options) { o.DatabaseURL = strings.Replace(o.DatabaseURL, "postgres", "redis", 1) },
 			status.InvalidDatabaseURL, "not a PostgreSQL URL"),
 		Entry("a bad option", func(o *relay.Options) { o.DatabaseURL += "d" }, status.InvalidDatabaseURL, "options"),
 		Entry("an option that cannot be kept", func(o *relay.Options) { o.DatabaseURL += "&gssencmode=require" }, status.InvalidDatabaseURL, "remove that option"),
