@@ -19,8 +19,8 @@ import (
 	"github.com/tidewire/tidewire/test/support/postgres"
 )
 
-// All are the backends, each in a file of its own.
-var All = []*Backend{PostgreSQL, SQLite}
+// All are the backends.
+var All = []*Backend{PostgreSQL, SQLite, MySQL, MariaDB}
 
 // Backend is a kind of database, and the SQL in which it differs from the others.
 type Backend struct {
@@ -97,6 +97,8 @@ type Execer interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }
 
+const insertInto = `INSERT INTO solid_cable_messages (channel, payload, channel_hash, created_at) VALUES `
+
 // Insert broadcasts as Solid Cable does, in one statement. The payloads are stored unchecked.
 func (b *Backend) Insert(ctx context.Context, on Execer, channel string, payloads ...string) error {
 	var rows []string
@@ -112,6 +114,6 @@ func (b *Backend) Insert(ctx context.Context, on Execer, channel string, payload
 		}
 		rows = append(rows, "("+strings.Join(parameters, ", ")+")")
 	}
-	_, err := on.ExecContext(ctx, `INSERT INTO solid_cable_messages (channel, payload, channel_hash, created_at) VALUES `+strings.Join(rows, ", "), args...)
+	_, err := on.ExecContext(ctx, insertInto+strings.Join(rows, ", "), args...)
 	return err
 }
