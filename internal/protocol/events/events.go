@@ -71,8 +71,8 @@ func (s *server) serve(response http.ResponseWriter, request *http.Request) {
 	for i := range wanted {
 		wanted[i].From, wanted[i].Resumes = id.Places[wanted[i].Tag], asked.lastID != ""
 	}
-	opened.AsOf, opened.Ended = received, id.Ended
 	opened := &stream{reconnects: strings.Contains(request.Header.Get("Accept"), "text/event-stream")}
+	opened.AsOf, opened.Ended = received, id.Ended
 	s.Open(response, eventlog.Address{}, opened, &opened.Stream, func(t *hub.Turn) {
 		if internal := auth.InternalStream(identifiers); internal != "" {
 			disconnect.Obey(t, opened.Conn, policy.StreamChannel(internal), t.Cursor(), disconnect.Remote)
