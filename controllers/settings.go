@@ -18,6 +18,7 @@ import (
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/controllers/resources"
 	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/status"
 )
 
 const (
@@ -91,23 +92,29 @@ type secretDigests struct {
 	resourceVersion string
 	// byKey has a digest for each key that has a value. The salt is the Secret's UID, which is never published.
 	byKey map[string]string
+	// sqlite lists the keys whose value is a SQLite URL.
+	sqlite []string
 }
 
 func secretMetadata() *metav1.PartialObjectMetadata {
 	return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}}
 }
 
-// secretVersions checks that each file will have contents, and returns their digests.
+// secretVersions checks that each file will have contents that pods can use, and returns their digests.
 func (p *reconciliation) secretVersions(ctx context.Context, files []resources.SecretFile) (versions []string, _ error) {
 	for _, file := range files {
-		digests, err := p.readSecret(ctx, file.Name, fmt.Sprintf("with the key %q", file.Key))
-		if err != nil {
+		secret, err := p.readSecret(ctx, file.Name, fmt.Sprintf("with the key %q", file.Key))
+		switch {
+		case err != nil:
 			return nil, err
-		} else if digests[file.Key] == "" {
+		case secret.byKey[file.Key] == "":
 			return nil, wait.because(v1alpha1.ReasonSecretMissing, "Secret %q has no value for the key %q; add one, or name one of %q",
-				file.Name, file.Key, slices.Sorted(maps.Keys(digests)))
+				file.Name, file.Key, slices.Sorted(maps.Keys(secret.byKey)))
+		case file.Variable == config.DatabaseURLVar+config.FileSuffix && slices.Contains(secret.sqlite, file.Key):
+			return nil, stall.because(string(status.DatabaseUnsupported), "the key %q of Secret %q names a SQLite file, which pods cannot share with the app: "+
+				"use PostgreSQL or MySQL, or run tidewire serve on the app's host", file.Key, file.Name)
 		}
-		versions = append(versions, digests[file.Key])
+		versions = append(versions, secret.byKey[file.Key])
 	}
 	return versions, nil
 }
@@ -125,25 +132,29 @@ func (p *reconciliation) requireVolumeSecrets(ctx context.Context) error {
 }
 
 // readSecret returns a digest of each value. It asks the API server only when the watched metadata shows a new version.
-func (p *reconciliation) readSecret(ctx context.Context, name, purpose string) (map[string]string, error) {
+func (p *reconciliation) readSecret(ctx context.Context, name, purpose string) (secretDigests, error) {
 	key, metadata, secret := client.ObjectKey{Namespace: p.cluster.Namespace, Name: name}, secretMetadata(), &corev1.Secret{}
 	err := p.client.Get(ctx, key, metadata)
 	if known := p.state.secrets[name]; err == nil && known.resourceVersion == metadata.ResourceVersion {
-		return known.byKey, nil
+		return known, nil
 	} else if err == nil {
 		err = p.uncached.Get(ctx, key, secret)
 	}
 	if apierrors.IsNotFound(err) {
-		return nil, wait.because(v1alpha1.ReasonSecretMissing, "Secret %q does not exist; create it %s", name, purpose)
+		return secretDigests{}, wait.because(v1alpha1.ReasonSecretMissing, "Secret %q does not exist; create it %s", name, purpose)
 	} else if err != nil {
-		return nil, fmt.Errorf("reading Secret %q: %w", name, err)
+		return secretDigests{}, fmt.Errorf("reading Secret %q: %w", name, err)
 	}
-	digests := map[string]string{}
+	digests := secretDigests{resourceVersion: secret.ResourceVersion, byKey: map[string]string{}}
 	for key, value := range secret.Data {
-		if len(bytes.TrimSpace(value)) > 0 {
-			digests[key] = resources.Digest(secret.UID, value)
+		text := string(bytes.TrimSpace(value))
+		if text != "" {
+			digests.byKey[key] = resources.Digest(secret.UID, value)
+		}
+		if config.SQLiteURL.MatchString(config.Unquote(text)) {
+			digests.sqlite = append(digests.sqlite, key)
 		}
 	}
-	p.state.secrets[name] = secretDigests{secret.ResourceVersion, digests}
+	p.state.secrets[name] = digests
 	return digests, nil
 }

@@ -47,6 +47,15 @@ var _ = Describe("Status", func() {
 		Expect(fmt.Sprintf("%#v", cached)).NotTo(ContainSubstring(password))
 	})
 
+	It("refuses a SQLite URL with the reason, and runs nothing until it is replaced", func() {
+		o.setSecret("cable", "uri", "\"sqlite3:storage/production_cable.sqlite3\"\n")
+		s := o.create("chat", "database: {urlSecretRef: {name: cable, key: uri}}")
+		Expect(s.await(kstatus.FailedStatus, "DatabaseUnsupported")).To(ContainSubstring("a SQLite file, which pods cannot share"))
+		Expect(s.jobs()).To(BeEmpty())
+		o.setSecret("cable", "uri", "trilogy://app@db/cable")
+		s.await(kstatus.InProgressStatus, v1alpha1.ReasonMigrating)
+	})
+
 	It("says what relays report, though their pods are ready", func() {
 		s := o.deploy("chat", "replicas: 2")
 		s.relays[0].says(func(report *status.Report) { report.Problem = status.Problemf(status.DatabaseUnreachable, "refused") })

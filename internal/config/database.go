@@ -14,6 +14,9 @@ import (
 
 var hostName = regexp.MustCompile(`^([A-Za-z0-9_.-]+|/.*)$`)
 
+// SQLiteURL matches the start of a URL that names a SQLite file.
+var SQLiteURL = regexp.MustCompile(`(?i)^sqlite3?:`)
+
 const postgreSQL = "postgresql"
 
 // defaultPorts has each adapter, which is also a URL's scheme.

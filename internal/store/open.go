@@ -30,7 +30,7 @@ type kind struct {
 
 // kinds is searched in order. PostgreSQL takes what is left, because libpq's keyword form has no scheme.
 var kinds = []*kind{
-	{"SQLite", regexp.MustCompile(`(?i)^sqlite3?:`), openDialect(sqlite.Open)},
+	{"SQLite", config.SQLiteURL, openDialect(sqlite.Open)},
 	{"MySQL", regexp.MustCompile(`(?i)^(mysql2?|trilogy|mariadb):`), openDialect(mysql.Open)},
 	{"PostgreSQL", regexp.MustCompile(``), openPostgreSQL},
 }
