@@ -38,7 +38,9 @@ func number(err error) uint16 {
 
 func (*dialect) IsMissingTable(err error) bool { return number(err) == noSuchTable }
 
-func (*dialect) IsLocked(err error) bool { return number(err) == lockWaitTimeout || number(err) == deadlock }
+func (*dialect) IsLocked(err error) bool {
+	return number(err) == lockWaitTimeout || number(err) == deadlock
+}
 
 // explainConnecting keeps a connection that could not be made in time apart from a statement that took too long.
 func explainConnecting(err error) error {

@@ -80,7 +80,7 @@ func (d *dialect) readCommitted(ctx context.Context, gaps []gap, most int) (rows
 func (d *dialect) sortOut(ctx context.Context, gaps []gap) (written, empty []gap, err error) {
 	for some := range slices.Chunk(gaps, gapsPerStatement) {
 		var ids []int64
-		if err := d.pool.transact(ctx, "read uncommitted", func(q sqlstore.Querier) (err error) {
+		if err := d.pool.transact(ctx, "read uncommitted", idleSeconds, func(q sqlstore.Querier) (err error) {
 			ids, err = sqlstore.Collect(ctx, q, `select id from `+d.byID()+` where `+matching(some)+` order by id`, nil,
 				func(id *int64) []any { return []any{id} })
 			return err

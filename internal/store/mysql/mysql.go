@@ -54,18 +54,21 @@ func (d *dialect) own(table string) string { return quote(d.names.Schema + "_" +
 
 func (d *dialect) Syntax() sqlstore.Syntax {
 	return sqlstore.Syntax{
-		Messages: d.messages, Prefix: d.names.Schema + "_",
+		Messages: d.messages, Prefix: d.names.Schema + "_", OneDatabase: true,
 		Integer: "bigint", Key: "varbinary(32)", Blob: "longblob", TableOptions: tableOptions,
 		Types: inspect.Types{
 			ID: []string{"bigint", "int"}, ChannelHash: []string{"bigint"}, CreatedAt: []string{"datetime", "timestamp"},
 			Channel: []string{"varbinary", "blob", "mediumblob", "longblob"}, Payload: []string{"longblob", "mediumblob", "blob", "varbinary"},
 		},
 		ForUpdate: "for update", InsertIgnore: "insert ignore", CreatedAt: microseconds("created_at"),
+		// Given a list of ids, the optimizers scan a table that has few other rows, even with an index hint.
+		DeleteMessages: `delete m from json_table(?, '$[*]' columns (id bigint path '$')) expired
+		  straight_join ` + d.messages + ` m force index (primary) on m.id = expired.id`,
 	}
 }
 
-func (d *dialect) Log() sqlstore.Database      { return d.pool }
-func (d *dialect) Messages() sqlstore.Database { return d.pool }
+func (d *dialect) Log() sqlstore.Database      { return lender{d.pool, logIdleSeconds} }
+func (d *dialect) Messages() sqlstore.Database { return lender{d.pool, idleSeconds} }
 func (d *dialect) Now() time.Time              { return time.Now().Add(time.Duration(d.pool.clockAhead.Load())) }
 func (d *dialect) Reconnect()                  { d.pool.closeIdle() }
 func (d *dialect) Close()                      { _ = d.pool.Close() }

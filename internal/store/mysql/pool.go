@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	sqldriver "database/sql/driver"
@@ -23,8 +24,9 @@ const sessionSettings = `
 	  lock_wait_timeout = 4, innodb_lock_wait_timeout = 4, net_read_timeout = 3, net_write_timeout = 3
 	  /*!80003 , information_schema_stats_expiry = 0 */ /*M! , query_cache_type = 0 */`
 
-// idleSeconds is how long a frozen relay can keep a transaction's locks. It is less than the others wait for them.
-const idleSeconds = 2
+// A frozen relay can keep a transaction's locks for idleSeconds, which leaves a busy one time to encode large payloads.
+// The log's lock holds up every relay, so it is taken away before the others have stopped waiting for it.
+const idleSeconds, logIdleSeconds = 10, 2
 
 // connector makes connections to the server that a URL names, if that server will do.
 type connector struct{ url string }
@@ -52,10 +54,9 @@ func (c connector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	if err != nil {
 		return nil, explainConnecting(err)
 	}
-	if err = checkServer(ctx, conn.(sqldriver.QueryerContext)); err == nil {
-		_, err = conn.(sqldriver.ExecerContext).ExecContext(ctx, sessionSettings, nil)
-	}
-	if err != nil {
+	// The check needs these settings, and explains better why a server does not take them.
+	_, err = conn.(sqldriver.ExecerContext).ExecContext(ctx, sessionSettings, nil)
+	if err = cmp.Or(checkServer(ctx, conn.(sqldriver.QueryerContext)), err); err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
@@ -83,14 +84,20 @@ func (p *pool) closeIdle() {
 	p.SetMaxIdleConns(p.size)
 }
 
-func (p *pool) Read(_ context.Context, work func(sqlstore.Querier) error) error { return work(p.DB) }
+// lender is the pool as an sqlstore.Database.
+type lender struct {
+	*pool
+	idleSeconds int
+}
 
-func (p *pool) Write(ctx context.Context, work func(sqlstore.Querier) error) error {
-	return p.transact(ctx, "read committed", work)
+func (l lender) Read(_ context.Context, work func(sqlstore.Querier) error) error { return work(l.DB) }
+
+func (l lender) Write(ctx context.Context, work func(sqlstore.Querier) error) error {
+	return l.transact(ctx, "read committed", l.idleSeconds, work)
 }
 
 // transact has the server end the session if the transaction is left idle.
-func (p *pool) transact(ctx context.Context, isolation string, work func(sqlstore.Querier) error) error {
+func (p *pool) transact(ctx context.Context, isolation string, idleSeconds int, work func(sqlstore.Querier) error) error {
 	conn, err := p.Conn(ctx)
 	if err != nil {
 		return err
@@ -124,5 +131,6 @@ func (p *pool) readClock(ctx context.Context, conn sqlstore.Querier, statements 
 }
 
 // microseconds is SQL for a time in UTC as microseconds since 1970.
-func microseconds(time string) string { return `timestampdiff(microsecond, '1970-01-01', ` + time + `)` }
-
+func microseconds(time string) string {
+	return `timestampdiff(microsecond, '1970-01-01', ` + time + `)`
+}

@@ -24,7 +24,8 @@ func checkServer(ctx context.Context, conn sqldriver.QueryerContext) error {
 	known := facts{}
 	for _, query := range []string{
 		`show global variables where variable_name in (
-		  'version', 'read_only', 'innodb_read_only', 'wsrep_on', 'group_replication_single_primary_mode', 'log_bin', 'binlog_format')`,
+		  'version', 'read_only', 'innodb_read_only', 'wsrep_on', 'wsrep_provider',
+		  'group_replication_single_primary_mode', 'log_bin', 'binlog_format')`,
 		`show global status like 'slaves_running'`,
 	} {
 		rows, err := show(ctx, conn, query)
@@ -51,12 +52,13 @@ func (f facts) check() error {
 		return status.Problemf(status.DatabaseUnsupported, format, args...)
 	}
 	const outOfOrder = "whose nodes each hand out ids and cannot see one another's open transactions"
-	isSet := func(name string) bool { return !slices.Contains([]string{"", "0", "OFF"}, f[name]) }
+	isSet := func(name string) bool { return !slices.Contains([]string{"", "0", "OFF", "none"}, f[name]) }
 	product, version, recent := identify(f["version"])
 	switch {
 	case !recent:
 		return unsupported("%s %s is not supported: Tidewire needs MySQL 8.0 or later, or MariaDB 10.11 or later", product, version)
-	case isSet("wsrep_on"):
+	// In Percona's, wsrep_on is not a global variable.
+	case isSet("wsrep_on") || isSet("wsrep_provider") && f["wsrep_on"] == "":
 		return unsupported("the server is part of a Galera cluster, %s: use a single primary", outOfOrder)
 	case f["group_replication_single_primary_mode"] == "OFF":
 		return unsupported("the server is set up for multi-primary group replication, %s: use single-primary mode", outOfOrder)

@@ -61,7 +61,8 @@ func (d *dialect) Syntax() sqlstore.Syntax {
 	integer, blob := []string{"integer", "bigint"}, []string{"blob", "binary", "varbinary"}
 	return sqlstore.Syntax{
 		Messages: d.quoted, Prefix: d.prefix, Integer: "integer", Key: "blob", Blob: "blob", InsertIgnore: "insert or ignore",
-		Types: inspect.Types{ID: integer, Channel: blob, Payload: blob, ChannelHash: integer, CreatedAt: []string{"datetime", "timestamp", "text"}},
+		DeleteMessages: `delete from ` + d.quoted + ` where id in (select value from json_each(?))`,
+		Types:          inspect.Types{ID: integer, Channel: blob, Payload: blob, ChannelHash: integer, CreatedAt: []string{"datetime", "timestamp", "text"}},
 		// The column holds whatever an INSERT gave it: text in several forms, or a number of seconds or days.
 		CreatedAt: `cast(unixepoch(created_at, 'auto', 'subsec') * 1e6 as integer)`,
 	}

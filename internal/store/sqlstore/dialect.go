@@ -17,7 +17,7 @@ type Opener func(url string, names config.Database, connections int) (Dialect, e
 // return the driver's errors as they are, or a status.Problem.
 type Dialect interface {
 	Syntax() Syntax
-	// Log holds the tables of migrations/, and Messages the app's table. If one database holds both, they are equal.
+	// Log holds the tables of migrations/, and Messages the app's table. Syntax says whether they are one database.
 	Log() Database
 	Messages() Database
 	// Now is the database's clock, by which all relays time entries and seats. It must not wait for the database,
@@ -84,6 +84,8 @@ type Querier interface {
 type Syntax struct {
 	// Messages is the app's table, quoted. Prefix starts the name of each of Tidewire's, which is put in backticks.
 	Messages, Prefix string
+	// OneDatabase is true if those are side by side.
+	OneDatabase bool
 
 	// Integer has 64 bits. Key is up to 32 bytes and can be indexed. Blob is any number of bytes.
 	Integer, Key, Blob string
@@ -96,6 +98,8 @@ type Syntax struct {
 	ForUpdate string
 	// InsertIgnore starts an INSERT that skips a row whose key is taken, up to the word INTO.
 	InsertIgnore string
+	// DeleteMessages takes a JSON array of ids. It must not scan the table, or it would wait for open transactions.
+	DeleteMessages string
 	// CreatedAt turns the column created_at, which is in UTC, into whole microseconds since 1970, or null if it is no time.
 	CreatedAt string
 }

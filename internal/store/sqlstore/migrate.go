@@ -147,7 +147,7 @@ func (i *installation) upgrade(ctx context.Context, c conn, from int) error {
 		script += migration
 	}
 	// A database that is the app's alone gets these only when a publisher needs them.
-	if i.log.Database == i.messages.Database {
+	if i.dialect.Syntax().OneDatabase {
 		script += publishingTables
 	}
 	if err := c.script(ctx, script+`@insert_ignore@ into @head@ (id, position) select 1, coalesce(max(position), 0) from @log@`); err != nil {

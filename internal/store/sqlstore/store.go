@@ -33,7 +33,7 @@ type installation struct {
 	log, messages database
 	// table is the messages table as last checked, and nil once a call has failed.
 	table atomic.Pointer[inspect.Table]
-	// lastHead saves reading a state that has not changed.
+	// lastHead saves reading a state that has not changed. It too is forgotten once a call has failed.
 	lastHead atomic.Pointer[head]
 }
 
@@ -66,6 +66,7 @@ func placeholders(syntax Syntax) *strings.Replacer {
 	pairs := []string{
 		"@messages@", syntax.Messages, "@integer@", syntax.Integer, "@key@", syntax.Key, "@blob@", syntax.Blob, "@options@", syntax.TableOptions,
 		"@for_update@", syntax.ForUpdate, "@insert_ignore@", syntax.InsertIgnore, "@created_at@", syntax.CreatedAt,
+		"@delete_messages@", syntax.DeleteMessages,
 	}
 	for _, table := range Tables {
 		pairs = append(pairs, "@"+table+"@", "`"+syntax.Prefix+table+"`")
@@ -107,6 +108,7 @@ func (i *installation) explain(err error) error {
 		return err
 	}
 	i.table.Store(nil)
+	i.lastHead.Store(&head{})
 	if isProblem {
 		return err
 	}

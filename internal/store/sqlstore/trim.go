@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -115,7 +116,8 @@ func (t *trimming) deleteRows(ctx context.Context, ids []any) (done bool, err er
 		if done, err = t.dialect.Continues(ctx, c.Querier, t.state); err != nil || !done {
 			return err
 		}
-		return c.execIn(ctx, `delete from @messages@ where id in @list@`, ids)
+		list, _ := json.Marshal(ids) // Numbers cannot fail.
+		return c.exec(ctx, `@delete_messages@`, string(list))
 	})
 	return done, err
 }
