@@ -8,7 +8,7 @@ cd "$ROOT"
 ginkgo=("$@")
 
 # Each of these has a run of its own, the longest first. All other packages share one.
-long=(test/relay/store test/relay/rails test/relay/browser controllers test/relay/delivery
+long=(test/relay/store test/relay/stores test/relay/rails test/relay/browser controllers test/relay/delivery
   test/relay/transmit test/relay/access test/relay/admin test/relay/limits)
 packages=$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}' ./... | xargs -d '\n' realpath --relative-to=.)
 mapfile -t short < <(grep -vxFf <(printf '%s\n' test/e2e "${long[@]}") <<<"$packages")

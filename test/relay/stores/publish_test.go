@@ -4,12 +4,14 @@ import (
 	"encoding/json"
 	"net/http"
 	"regexp"
+	"strings"
 	"sync"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
 	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/eventlog"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/relay"
 	. "github.com/tidewire/tidewire/test/support/relayspec"
@@ -61,6 +63,18 @@ var _ = onEachBackend("Publishing", func(db *database) {
 		Expect(db.Pool.QueryRowContext(Soon(), `select channel_hash from solid_cable_messages order by id limit 1`).Scan(&hash)).To(Succeed())
 		Expect(hash).To(Equal(postgres.ChannelHash("chat")))
 		Expect(db.messages()).To(Equal(5))
+	})
+
+	It("reaches a channel with the longest name, and only that one, beside names that are not text or differ in case", func() {
+		longest := strings.Repeat("é", eventlog.MaxChannelBytes/2-1) + "'a"
+		r := db.startRelay(relay.Options{Config: AllPublic, Env: publishEnv})
+		reader := StartReader(wire.Transmit, r.URL, longest)
+		for _, other := range []string{strings.ToUpper(longest), longest[:len(longest)-1] + "\xff", "\x00", ""} {
+			db.Broadcast(other, "0")
+		}
+		db.Broadcast(longest, "1")
+		post(r, publication{longest, "2", nil})
+		reader.Expect("1", "2")
 	})
 
 	It("from the command line reaches tail with no relay, beside rows that cannot be delivered", func() {

@@ -43,7 +43,13 @@ func (db *database) transact(s *Storm, dice *random.Rand) {
 		// All the writers wait for each hold.
 		unit /= 10
 	}
-	pause := func() time.Duration { return time.Duration(dice.IntN(3)*dice.IntN(150)) * unit }
+	pause := func() time.Duration {
+		if dice.IntN(100) == 0 {
+			// This outlasts the time after which MySQL's store parks a gap.
+			return 2500 * unit
+		}
+		return time.Duration(dice.IntN(3)*dice.IntN(150)) * unit
+	}
 	insert := func(payloads ...string) []string {
 		if len(payloads) > 1 && db.InsertSlowly != nil {
 			Expect(db.InsertSlowly(Soon(), conn, "storm", payloads, pause())).To(Succeed())

@@ -48,6 +48,11 @@ func onEachBackend(subject string, specs func(*database)) bool {
 	return true
 }
 
+// onEachMySQL is onEachBackend, for MySQL and MariaDB.
+func onEachMySQL(subject string, specs func(*database)) bool {
+	return on(backend.MySQL, subject, specs) && on(backend.MariaDB, subject, specs)
+}
+
 // on declares specs for one backend. Until a spec runs, the database has only its Backend.
 func on(kind *backend.Backend, subject string, specs func(*database)) bool {
 	return Describe(subject+", on "+kind.Name+",", Label(kind.Name), func() {

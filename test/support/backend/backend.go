@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tidewire/tidewire/test/support/mysql"
 	"github.com/tidewire/tidewire/test/support/postgres"
 )
 
@@ -72,6 +73,8 @@ type Database struct {
 	Pool, LogPool *sql.DB
 	// Addr is the server's host:port, or else Path is the file's.
 	Addr, Path string
+	// MySQL is the app's login, on MySQL and MariaDB.
+	MySQL mysql.Database
 	// URLAt is the value for DATABASE_URL, given Addr or a proxy's address.
 	URLAt func(addr string) string
 }

@@ -19,7 +19,7 @@ func ofFlavor(flavor mysql.Flavor) *Backend {
 		Name: string(flavor),
 		Start: func(ctx context.Context, options Options) (Server, error) {
 			server, err := mysql.Start(ctx, mysql.Options{Flavor: flavor, Durable: options.Durable})
-			return MySQLServer{server}, err
+			return mysqlServer{server}, err
 		},
 		SolidCable: mysql.SolidCable4, Truncate: `TRUNCATE solid_cable_messages`,
 		Prefix: "tidewire_", LongAgo: "1",
@@ -40,20 +40,13 @@ func ofFlavor(flavor mysql.Flavor) *Backend {
 	}
 }
 
-// MySQLServer is the Server of both flavors.
-type MySQLServer struct{ *mysql.Server }
+type mysqlServer struct{ *mysql.Server }
 
-// CreateDatabase implements Server.
-func (s MySQLServer) CreateDatabase(ctx context.Context) (*Database, error) {
+func (s mysqlServer) CreateDatabase(ctx context.Context) (*Database, error) {
 	db, err := s.Server.CreateDatabase(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return OfMySQL(db), nil
-}
-
-// OfMySQL opens a database of package mysql.
-func OfMySQL(db mysql.Database) *Database {
 	pool := db.Open()
-	return &Database{Pool: pool, LogPool: pool, Addr: db.Addr, URLAt: func(addr string) string { return db.At(addr).URL() }}
+	return &Database{Pool: pool, LogPool: pool, Addr: db.Addr, MySQL: db, URLAt: func(addr string) string { return db.At(addr).URL() }}, nil
 }

@@ -174,7 +174,9 @@ func (s *Server) command(args ...string) *exec.Cmd {
 	if !s.options.Durable {
 		// A commit still reaches the kernel, so a crash of the server loses nothing.
 		common = append(common, "--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0", "--innodb-flush-method=nosync",
-			"--innodb-doublewrite=OFF", "--performance-schema=OFF", "--innodb-log-file-size=16M", "--loose-debug-no-sync")
+			"--innodb-doublewrite=OFF", "--performance-schema=OFF", "--innodb-log-file-size=16M", "--loose-debug-no-sync",
+			// On a busy machine, a commit would wait for each of these threads to be scheduled.
+			"--loose-innodb-log-writer-threads=OFF")
 	}
 	cmd := process.Unprivileged(s.program(), append(common, args...)...)
 	libraries, _ := filepath.Glob(filepath.Join(s.home(), "lib/*-linux-gnu"))
