@@ -29,7 +29,7 @@ fuzz: go ## Fuzz each parser for FUZZTIME, which is 10s unless set
 	@hack/fuzz.sh
 
 bench: go ## Run the benchmark; ARGS go to test/bench, such as -list or -h
-	@hack/tools.sh postgres-18 npm
+	@hack/tools.sh postgres-18 mysql npm
 	go run ./test/bench $(ARGS)
 
 # The default cache is shared, and replays another checkout's findings under that checkout's paths.

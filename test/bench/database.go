@@ -19,7 +19,6 @@ import (
 )
 
 // pollCost sends one channel about a message a poll, so that polls do all their steps, while the others stay quiet.
-// The publisher's own backend is left out, since it would hide a change.
 func pollCost(channels int) script {
 	return func(ctx context.Context, t *trial) error {
 		if err := t.subscribeQuietly(ctx, channels-1); err != nil {
@@ -34,9 +33,8 @@ func pollCost(channels int) script {
 		if err := feed.Pace(ctx, t.server.Publish, rate, t.duration/4); err != nil {
 			return err
 		}
-		var backends []int
-		if err := t.server.Pool.QueryRow(ctx,
-			`SELECT array_agg(pid) FROM pg_stat_activity WHERE application_name = 'tidewire'`).Scan(&backends); err != nil {
+		backends, err := t.backends(ctx)
+		if err != nil {
 			return err
 		}
 		used, err := t.measure(func() error {
@@ -52,6 +50,18 @@ func pollCost(channels int) script {
 		t.setUsage(used)
 		return errors.Join(err, t.verify(ctx, feed, audience))
 	}
+}
+
+// backends are the database's processes that work for the relay. The publisher's is left out, since it would hide a change,
+// but MySQL has only one.
+func (t *trial) backends(ctx context.Context) (pids []int, err error) {
+	switch {
+	case t.server.Pool != nil:
+		err = t.server.Pool.QueryRow(ctx, `SELECT array_agg(pid) FROM pg_stat_activity WHERE application_name = 'tidewire'`).Scan(&pids)
+	case t.server.DatabasePID != 0:
+		pids = []int{t.server.DatabasePID}
+	}
+	return pids, err
 }
 
 // subscribeQuietly subscribes to channels that get no message, over as few connections as the limit allows.

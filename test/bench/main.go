@@ -45,7 +45,7 @@ func start() error {
 		return systems.ServeBareLoop(addr)
 	}
 	o := options{scenarios: []string{"targets"}}
-	flag.Func("run", "scenario `names` with commas between, or the groups targets (the default), rest and rails", list(&o.scenarios))
+	flag.Func("run", "scenario `names` with commas between, or the groups targets (the default), rest, stores and rails", list(&o.scenarios))
 	flag.Func("systems", "system `names` with commas between (default all that are at hand)", list(&o.systems))
 	flag.Func("centrifugo", "`path` of Centrifugo 6.9", program(&o.centrifugo))
 	flag.Func("anycable", "`path` of anycable-go 1.6", program(&o.anyCable))

@@ -51,7 +51,7 @@ func (o options) run(ctx context.Context) (err error) {
 	if lab.Postgres, err = postgres.Start(ctx, postgres.Options{Durable: true, Settings: settings}); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, lab.Postgres.Close()) }()
+	defer func() { err = errors.Join(err, lab.Postgres.Close(), lab.CloseStores()) }()
 	setup, err := o.describe(ctx, lab)
 	if err != nil {
 		return err

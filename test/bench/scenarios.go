@@ -36,7 +36,7 @@ func (o options) catalogue() []scenario {
 			rest[i].cases[j].script = briefly(rest[i].cases[j].script)
 		}
 	}
-	return slices.Concat(targets, rest, o.withRails())
+	return slices.Concat(targets, rest, o.onOtherStores(), o.withRails())
 }
 
 func (o options) withTargets() []scenario {

@@ -42,7 +42,7 @@ const (
 	longestPause     report.Metric = "Longest pause ms"
 	rssPerClient     report.Metric = "RSS KiB per connection"
 	serverCPU        report.Metric = "Server CPU %"
-	databaseCPU      report.Metric = "PostgreSQL CPU %"
+	databaseCPU      report.Metric = "Database CPU %"
 	generatorCPU     report.Metric = "Generator CPU %"
 )
 
@@ -124,7 +124,7 @@ func (t *trial) measure(work func() error) (used usage, err error) {
 		seconds := math.Ceil(t.duration.Seconds())
 		t.profiling.Go(func() error { return t.saveProfile("cpu", fmt.Sprint("profile?seconds=", seconds)) })
 	}
-	database := meter.Family(t.lab.Postgres.PID())
+	database := meter.Family(t.server.DatabasePID)
 	server, generator, began := meter.Processes(t.server.PIDs()...), meter.Processes(os.Getpid()), time.Now()
 	err = work()
 	used = usage{elapsed: time.Since(began), server: server(), generator: generator(), database: database()}

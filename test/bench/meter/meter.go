@@ -43,7 +43,11 @@ func Processes(pids ...int) Stopwatch {
 }
 
 // Family times a process and its children. Only a child that ends meanwhile is counted in coarse ticks.
+// The id 0 stands for no process.
 func Family(parent int) Stopwatch {
+	if parent == 0 {
+		return Processes()
+	}
 	before, reapedBefore := family(parent)
 	return func() time.Duration {
 		after, reaped := family(parent)

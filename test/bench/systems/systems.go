@@ -3,6 +3,7 @@ package systems
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"net"
 	"os/exec"
@@ -30,6 +31,7 @@ type Lab struct {
 
 	// filled keeps large databases, by their number of rows, from one repetition to the next.
 	filled map[int]postgres.Database
+	stores stores
 }
 
 // System is a server with its settings.
@@ -48,6 +50,10 @@ type Server struct {
 	Processes []*process.Process
 	Relays    []*relay.Relay
 	Pool      *pgxpool.Pool
+	// Database takes the place of Pool on any store.
+	Database *sql.DB
+	// DatabasePID is that of the database's server, and 0 for a file.
+	DatabasePID int
 
 	WebSocket, SSE Dialect
 	// Publish is the system's usual way: SQL where it has that, or else HTTP.
@@ -60,7 +66,7 @@ type Server struct {
 
 // Start runs a fresh server, with a database of its own.
 func (l *Lab) Start(ctx context.Context, system System) (*Server, error) {
-	s := &Server{}
+	s := &Server{DatabasePID: l.Postgres.PID()}
 	if err := system.start(ctx, l, s); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
