@@ -63,7 +63,7 @@ type Conn struct {
 	replays       int
 	queue         replayQueue
 	silentChannel *channel
-	watched       bool
+	counted       bool
 }
 
 // Refusal returns why a new connection cannot be served now, or nil.
@@ -97,7 +97,7 @@ func (t *Turn) Connect(peer socket.Conn, address eventlog.Address, client Client
 	conn.out = socket.NewOutbox(peer, &t.hub.backlogs, conn)
 	t.hub.conns.add(conn)
 	client.Connections().Inc()
-	conn.watched = t.watch(conn, "")
+	conn.counted = t.count(conn, "")
 	return conn
 }
 
@@ -161,8 +161,8 @@ func (c *Conn) Release() {
 		for len(c.listeners) > 0 {
 			t.Unlisten(c.listeners[0])
 		}
-		if t.hub.conns.remove(c); c.watched {
-			t.hub.watcher.Remove(c, "")
+		if t.hub.conns.remove(c); c.counted {
+			t.hub.census.Remove(c, "")
 		}
 	})
 }

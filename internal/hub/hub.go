@@ -51,7 +51,7 @@ type Hub struct {
 	listeners   map[eventlog.Address]*set[*Listener]
 	recents     map[*channel]struct{}
 	recentBytes int
-	watcher     Watcher
+	census      Census
 	// fewestSubscriptions is the lowest count since watchMemory was last woken.
 	subscriptions, fewestSubscriptions int
 	deliveries                         int64

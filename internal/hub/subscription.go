@@ -54,7 +54,7 @@ type Subscription struct {
 	conn     *Conn
 	receiver Receiver
 	silent   bool
-	watched  bool
+	counted  bool
 	channel  *channel
 	// A live subscription has a group; one that is catching up has a replay to stop.
 	group      *group
@@ -103,7 +103,7 @@ func (t *Turn) Subscribe(conn *Conn, request Request) *Subscription {
 	if request.Silent {
 		conn.silentChannel = subscription.channel
 	} else {
-		subscription.watched = t.watch(conn, request.Channel)
+		subscription.counted = t.count(conn, request.Channel)
 	}
 
 	switch {
@@ -149,8 +149,8 @@ func (t *Turn) Unsubscribe(subscription *Subscription) {
 	} else {
 		t.endReplay(subscription)
 	}
-	if subscription.channel = nil; subscription.watched {
-		h.watcher.Remove(subscription.conn, c.name)
+	if subscription.channel = nil; subscription.counted {
+		h.census.Remove(subscription.conn, c.name)
 	}
 	subscription.conn.subscriptions = without(subscription.conn.subscriptions, subscription)
 	t.countSubscriptions(-1)

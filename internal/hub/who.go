@@ -14,26 +14,26 @@ type Endable interface {
 	Ended(*Turn)
 }
 
-// Watcher is told, in turns, of connections and subscriptions. For a connection itself, the channel is empty.
-type Watcher interface {
+// Census is told, in turns, of connections and subscriptions. For a connection itself, the channel is empty.
+type Census interface {
 	// Add reports whether Remove is to be called.
 	Add(conn *Conn, channel string) bool
 	Remove(conn *Conn, channel string)
 }
 
-// Watch sets the hub's one watcher, and adds all that is there now.
-func (t *Turn) Watch(watcher Watcher) {
-	t.hub.watcher = watcher
+// TakeCensus sets the hub's one census, and adds all that is there now.
+func (t *Turn) TakeCensus(census Census) {
+	t.hub.census = census
 	for _, conn := range t.hub.conns {
-		conn.watched = t.watch(conn, "")
+		conn.counted = t.count(conn, "")
 		for _, subscription := range conn.subscriptions {
-			subscription.watched = !subscription.silent && t.watch(conn, subscription.channel.name)
+			subscription.counted = !subscription.silent && t.count(conn, subscription.channel.name)
 		}
 	}
 }
 
-func (t *Turn) watch(conn *Conn, channel string) bool {
-	return t.hub.watcher != nil && t.hub.watcher.Add(conn, channel)
+func (t *Turn) count(conn *Conn, channel string) bool {
+	return t.hub.census != nil && t.hub.census.Add(conn, channel)
 }
 
 // UID is empty unless the client is Named.

@@ -21,7 +21,7 @@ const (
 // factRoom has the seats of all facts.
 var factRoom = eventlog.RoomAddress(eventsChannel)
 
-// seats holds one seat for each fact that is true on this relay. It is the hub's watcher.
+// seats holds one seat for each fact that is true on this relay. It is the hub's census.
 type seats struct {
 	Parts
 	changes *queue[eventlog.SeatChange]
@@ -60,7 +60,7 @@ func (s *seats) recount() {
 	s.Hub.Do(func(t *hub.Turn) {
 		before := s.holders
 		s.policy, s.holders = s.Policy(), map[fact]int{}
-		t.Watch(s)
+		t.TakeCensus(s)
 		for held := range before {
 			if s.holders[held] == 0 {
 				s.change(held, eventlog.Leave)
