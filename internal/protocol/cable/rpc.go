@@ -81,7 +81,7 @@ func (s *subscription) unsubscribeByRPC() (told bool) {
 
 // disconnectByRPC tells the app that the connection has gone, and outlasts a short outage to do so.
 func (c *session) disconnectByRPC() {
-	if c.rpc == nil || !c.knownToApp && c.countOpen() == len(c.held) {
+	if c.rpc == nil || !c.knownToApp && c.abandoned == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), disconnectTimeout)

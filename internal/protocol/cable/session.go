@@ -64,8 +64,9 @@ type session struct {
 	endedAt    time.Time
 	// replied counts the bytes of replies since the worker last saw the outbox empty.
 	replied int
-	// held are the subscriptions that are forwarded, open or abandoned.
-	held []*subscription
+	// held are the subscriptions that are forwarded, opening, open or abandoned. abandoned counts the last kind.
+	held      []*subscription
+	abandoned int
 	// whispers and presence are made when first needed.
 	whispers, presence *rate.Limiter
 

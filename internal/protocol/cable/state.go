@@ -42,6 +42,8 @@ const (
 	ended
 )
 
+func (s state) isHeld() bool { return forwarded <= s && s <= abandoned }
+
 // answerWithin is the deadline. AnyCable's client repeats a subscribe once, and gives it up for good after
 // ten seconds. The stock client repeats it until it is answered, and so needs no deadline.
 const answerWithin = 9 * time.Second
@@ -98,8 +100,17 @@ func (s *subscription) become(next state) (was state) {
 	if next == ended && c.requested[s.identifier] == s {
 		delete(c.requested, s.identifier)
 	}
-	if c.held = slices.DeleteFunc(c.held, func(other *subscription) bool { return other == s }); next == forwarded || next == open || next == abandoned {
+	switch {
+	case next.isHeld() && !was.isHeld():
 		c.held = append(c.held, s)
+	case was.isHeld() && !next.isHeld():
+		c.held = slices.DeleteFunc(c.held, func(other *subscription) bool { return other == s })
+	}
+	if was == abandoned {
+		c.abandoned--
+	}
+	if next == abandoned {
+		c.abandoned++
 	}
 	return was
 }

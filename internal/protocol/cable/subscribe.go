@@ -142,14 +142,7 @@ func asText(value json.RawMessage) (text string) {
 }
 
 // countOpen includes the subscribes that are forwarded, since the app may hold those too.
-func (c *session) countOpen() (count int) {
-	for _, s := range c.held {
-		if !s.is(abandoned) {
-			count++
-		}
-	}
-	return count
-}
+func (c *session) countOpen() int { return len(c.held) - c.abandoned }
 
 // reject ends the subscription first, since a subscribe that follows the rejection needs its own answer.
 func (s *subscription) reject(reason metrics.Counter) {
