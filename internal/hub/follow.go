@@ -18,7 +18,7 @@ const (
 	stepBytes  = 1 << 20
 	stepFrames = 500_000
 	// Each identifier has frames of its own, and clients choose the identifiers.
-	stepEncodedBytes, frameOverhead, listenerFrameBytes = 8 << 20, 128, 1 << 10
+	stepEncodedBytes, frameOverhead = 8 << 20, 128
 	// mostListed keeps the cost of a poll from growing with the number of channels.
 	mostListed = 64
 )
@@ -120,9 +120,12 @@ func (t *Turn) dispatch(entries []eventlog.Entry, loaded map[int64]*eventlog.Mes
 
 func (t *Turn) notify(control eventlog.Control) {
 	if listeners := t.hub.listeners[control.Address]; listeners != nil {
-		t.encoded += len(*listeners) * listenerFrameBytes
 		for _, listener := range *listeners {
-			listener.handle(t, control)
+			// Listeners that share a frame count once, so that a crowded room gets many entries in each write.
+			before := t.latest
+			if listener.handle(t, control); t.latest != before {
+				t.encoded += frameOverhead + len(t.latest.Head)
+			}
 		}
 	}
 }

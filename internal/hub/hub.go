@@ -81,6 +81,7 @@ type Turn struct {
 	backlogLimit int
 	staged       int
 	encoded      int
+	latest       *socket.Frame
 	pending      []*socket.Outbox
 }
 
@@ -135,7 +136,7 @@ func flushEach(outboxes []*socket.Outbox) {
 
 // Send queues a frame for a connection.
 func (t *Turn) Send(conn *Conn, frame *socket.Frame) {
-	t.staged++
+	t.staged, t.latest = t.staged+1, frame
 	if conn.stage(frame, t.backlogLimit) {
 		t.pending = append(t.pending, conn.out)
 	}
