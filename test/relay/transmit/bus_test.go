@@ -35,8 +35,10 @@ var _ = Describe("Transmit's bus", func() {
 		const clients, rounds = 20, 50
 		node := StartNode()
 		concurrently(clients, func(i int) {
-			gate, channel := gateTo(b.URL), fmt.Sprint("room/", i)
-			client := newClient(node, npm.Options{URL: gate.URL(), PostURL: a.URL})
+			// With an uneven load, a relay would hand its clients over.
+			urls := []string{a.URL, b.URL}
+			gate, channel := gateTo(urls[i%2]), fmt.Sprint("room/", i)
+			client := newClient(node, npm.Options{URL: gate.URL(), PostURL: urls[1-i%2]})
 			for round := 1; round <= rounds+1; round++ {
 				subscription := Must(client.Subscribe(Soon(), channel))
 				Insert(db.Pool, channel, strconv.Itoa(round))
