@@ -14,8 +14,10 @@ import (
 // transport picks a server's way to subscribe.
 type transport func(*systems.Server) systems.Dialect
 
-func webSocket(s *systems.Server) systems.Dialect { return s.WebSocket }
-func sse(s *systems.Server) systems.Dialect       { return s.SSE }
+func webSocket(s *systems.Server) systems.Dialect   { return s.WebSocket }
+func sse(s *systems.Server) systems.Dialect         { return s.SSE }
+func plainEvents(s *systems.Server) systems.Dialect { return s.Events }
+func withToken(s *systems.Server) systems.Dialect   { return s.WithToken }
 
 // fanOut publishes at a steady rate, over all its channels, to subscribers who stay.
 type fanOut struct {

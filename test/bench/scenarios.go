@@ -111,6 +111,9 @@ func (o options) theRest() []scenario {
 		tenfold("sse-fanout", "SSE fan-out, 10 msg/s", "subscribers", 5000, tidewire, func(n int) script {
 			return fanOut{over: sse, subscribers: n, rate: 10}.run
 		}),
+		tenfold("events-fanout", "Fan-out over /events, 10 msg/s", "subscribers", 5000, tidewire, func(n int) script {
+			return fanOut{over: plainEvents, subscribers: n, rate: 10}.run
+		}),
 		tenfold("sse-subscribe", "SSE herd that subscribes through another relay", "clients", 5000, systems.Tidewire{Relays: 2}, func(n int) script {
 			return herd(sse, n)
 		}),
@@ -126,6 +129,11 @@ func (o options) theRest() []scenario {
 			return herd(throughApp, n)
 		}),
 		tenfold("presence", "Everyone joins one room at once", "members", 1000, tidewire, presence),
+		tenfold("jwks", "Herd that logs in with a provider's RS256 tokens", "clients", 5000, systems.Tidewire{Provider: true}, func(n int) script {
+			return herd(withToken, n)
+		}),
+		tenfold("subscribers", "Asking two relays for a channel's subscribers", "subscribers", 5000, systems.Tidewire{Relays: 2}, askWho),
+		tenfold("occupied", "Watched channels that fill and empty, on two relays", "channels", 4000, systems.Tidewire{Relays: 2, Watch: true}, occupy),
 		tenfold("consumers", titled("Consumers that each take %s messages, 500 a call", o.scaled(10_000)), "consumers", 10, tidewire, func(n int) script {
 			return consume(n, o.scaled(10_000))
 		}),

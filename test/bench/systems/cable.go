@@ -16,12 +16,16 @@ const (
 
 // Cable opens an Action Cable connection and has each subscribe confirmed.
 func Cable(addr, subprotocol string, subscribes ...wire.Command) load.Handshake {
+	return cableOn(addr, "/cable", subprotocol, subscribes...)
+}
+
+func cableOn(addr, path, subprotocol string, subscribes ...wire.Command) load.Handshake {
 	var frames []byte
 	for _, command := range subscribes {
 		frames = append(frames, CableFrame(command)...)
 	}
 	return load.Handshake{Addr: addr, Steps: []load.Step{
-		{Send: load.Upgrade(addr, "/cable", "Sec-WebSocket-Protocol: "+subprotocol), Await: `"welcome"`},
+		{Send: load.Upgrade(addr, path, "Sec-WebSocket-Protocol: "+subprotocol), Await: `"welcome"`},
 		{Send: frames, Await: `"confirm_subscription"`, Times: len(subscribes)},
 	}}
 }

@@ -23,22 +23,32 @@ var client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 2000}}
 func HangUp() { client.CloseIdleConnections() }
 
 func post(ctx context.Context, url string, header http.Header, body any) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(encode(body)))
+	_, err := call(ctx, http.MethodPost, url, header, encode(body))
+	return err
+}
+
+// Ask gets one of the first relay's routes for the app.
+func (s *Server) Ask(ctx context.Context, path string) ([]byte, error) {
+	return call(ctx, http.MethodGet, s.Relays[0].URL+path, http.Header{"Authorization": {"Bearer " + publishKey}}, nil)
+}
+
+func call(ctx context.Context, method, url string, header http.Header, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	request.Header = header
 	response, err := client.Do(request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
 	// Centrifugo reports errors with a 200.
 	if response.StatusCode >= http.StatusMultipleChoices || bytes.Contains(answer, []byte(`"error"`)) {
-		return fmt.Errorf("POST %s: %s: %.300s", url, response.Status, answer)
+		return nil, fmt.Errorf("%s %s: %s: %.300s", method, url, response.Status, answer)
 	}
-	return err
+	return answer, err
 }
 
 func encode(value any) []byte {

@@ -56,6 +56,8 @@ type Server struct {
 	DatabasePID int
 
 	WebSocket, SSE Dialect
+	// Events is GET /events, and WithToken a WebSocket that logs in with an identity provider's token.
+	Events, WithToken Dialect
 	// Publish is the system's usual way: SQL where it has that, or else HTTP.
 	Publish, PublishHTTP load.Publish
 	// Statement publishes payload $2 to channel $1.

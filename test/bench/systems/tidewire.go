@@ -22,6 +22,10 @@ type Tidewire struct {
 	Retention time.Duration
 	// App has channels run in a stand-in for Rails, over RPC.
 	App bool
+	// Watch has the app told when any channel becomes occupied or empty.
+	Watch bool
+	// Provider requires a token from a stand-in for an identity provider.
+	Provider bool
 	// Rows are in the table and the log from the start.
 	Rows int
 	// RoundTrip, if set, is how long the relays' packets take to the database and back.
@@ -53,6 +57,15 @@ func (t Tidewire) start(ctx context.Context, lab *Lab, s *Server) error {
 		options.Config += fmt.Sprintf("\nrails: {rpcURL: %q, rpcChannels: [%s]}", s.serveApp(), AppChannel)
 		options.Env[config.RPCKeyVar] = publishKey
 	}
+	if t.Watch {
+		options.Config += "\nwatch: {channels: ['*']}"
+	}
+	var token string
+	if t.Provider {
+		if token, err = s.serveProvider(options.Env); err != nil {
+			return err
+		}
+	}
 	if t.RoundTrip > 0 {
 		far, err := proxy.Start(db.Addr)
 		if err != nil {
@@ -82,6 +95,7 @@ func (t Tidewire) start(ctx context.Context, lab *Lab, s *Server) error {
 		}
 	}
 	s.WebSocket, s.SSE, s.PublishHTTP = cableAt(addrs...), transmitAt(addrs), broadcastTo(addrs[0])
+	s.Events, s.WithToken = eventsAt(addrs), cableWithToken(addrs[0], token)
 	if err := s.publishBySQL(ctx, db, `SELECT tidewire.publish($1, $2)`); err != nil {
 		return err
 	}
