@@ -44,6 +44,9 @@ func (h *Hub) prefetch(ctx context.Context, replays []waitingReplay) ([]struct{}
 
 	short, err := h.history.prefetcher.ShortHistories(ctx, own, spans, shortHistory, h.settings().Limits.PayloadBytes)
 	if err == nil {
+		for _, messages := range short {
+			h.deflate(messages)
+		}
 		h.Do(func(*Turn) {
 			for i, span := range spans {
 				if messages, whole := short[span]; whole {

@@ -17,7 +17,7 @@ import (
 
 var _ = Describe("Compression", func() {
 	const size = 100_000
-	html := func(n int) string { return fmt.Sprintf(`"%d%s"`, n, strings.Repeat("<li>café</li>", size/14)) }
+	html := func(n, size int) string { return fmt.Sprintf(`"%d%s"`, n, strings.Repeat("<li>café</li>", size/14)) }
 
 	It("reaches each npm client whatever its identifier, and leaves alone a client that did not offer it", func() {
 		db := NewDatabase()
@@ -31,7 +31,7 @@ var _ = Describe("Compression", func() {
 		}
 		plain := SubscribeCable(r.URL, wire.Options{}, wire.Public("chat"))
 
-		sent := []string{html(1), `"small"`, html(2)}
+		sent := []string{html(1, size), `"small"`, html(2, size)}
 		for _, payload := range sent {
 			Insert(db.Pool, "chat", payload)
 			Expect(string(Next(plain.Frames).Message)).To(Equal(payload))
@@ -42,7 +42,7 @@ var _ = Describe("Compression", func() {
 		Expect(network.BytesToClients()).To(BeNumerically("<", size/2))
 	})
 
-	It("covers a replay", func() {
+	DescribeTable("covers a replay", func(size int) {
 		const missed = 3
 		db := NewDatabase()
 		r := StartRelay(db, relay.Options{Config: AllPublic})
@@ -56,12 +56,15 @@ var _ = Describe("Compression", func() {
 		network.Cut()
 		Eventually(r.Status).Should(HaveField("Subscriptions", 0))
 		for n := range missed {
-			Insert(db.Pool, "chat", html(n))
+			Insert(db.Pool, "chat", html(n, size))
 		}
 		Expect(network.Restore()).To(Succeed())
 		for n := range missed {
-			Expect(chat.Next(Soon())).To(Equal(html(n)))
+			Expect(chat.Next(Soon())).To(Equal(html(n, size)))
 		}
 		Expect(network.BytesToClients()).To(BeNumerically("<", size))
-	})
+	},
+		Entry("that is read in pages", size),
+		Entry("that is short enough to be read with others", 10_000),
+	)
 })
