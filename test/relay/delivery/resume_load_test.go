@@ -210,7 +210,7 @@ var _ = Describe("Resuming under load", func() {
 			}
 		})
 		var served atomic.Int64
-		advances, began := calls("commit_advance"), time.Now()
+		advances, began := calls("commit_poll"), time.Now()
 		for i, socket := range sockets {
 			history := ResumeAfter(positions[missed-1-i%missed])
 			Expect(socket.Send(wire.Command{Command: "subscribe", Identifier: chat, History: &history})).To(Succeed())
@@ -224,8 +224,8 @@ var _ = Describe("Resuming under load", func() {
 
 		// Located cursors are forgotten every three seconds, and asked for again until the answer is in. The poller has its own pace.
 		rounds := int(time.Since(began)/(3*time.Second)) + 2
-		Expect(calls("history|measure_page")).To(And(BeNumerically(">=", 2), BeNumerically("<=", 2*missed)))
+		Expect(calls("short_histories|history|measure_page")).To(And(BeNumerically(">=", 1), BeNumerically("<=", 2*missed)))
 		Expect(calls("locate")).To(BeNumerically("<=", 4*missed*rounds))
-		Expect(calls("commit_advance") - advances).To(And(BeNumerically(">", 0), BeNumerically("<", 200+time.Since(began)/(25*time.Millisecond))))
+		Expect(calls("commit_poll") - advances).To(And(BeNumerically(">", 0), BeNumerically("<", 200+time.Since(began)/(25*time.Millisecond))))
 	})
 })
