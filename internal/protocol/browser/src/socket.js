@@ -136,8 +136,11 @@ export class ResumingWebSocket extends EventTarget {
     this.protocol = this.#resuming ? PLAIN : connection.protocol;
     this.#connection = connection;
     // The redialer watches for silence. The client's own watch would end a switch that is under way.
-    this.#pingTimer = setInterval(() => this.#resuming && this.#pass('{"type":"ping"}'), PING_MS);
+    const ping = () => this.#resuming && this.#pass('{"type":"ping"}');
+    this.#pingTimer = setInterval(ping, PING_MS);
     this.#emit(new Event("open"));
+    // After an outage the client's last ping is old, and it would close this socket while the welcome is on its way.
+    ping();
   }
 
   /**
