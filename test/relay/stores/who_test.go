@@ -29,19 +29,23 @@ var _ = onEachBackend("Who is there", func(db *database) {
 		Expect(rows.Err()).To(Succeed())
 		return events
 	}
+	number := func(query string) (n int64) {
+		Expect(db.LogPool.QueryRowContext(Soon(), fmt.Sprintf(query, db.Prefix)).Scan(&n)).To(Succeed())
+		return n
+	}
 
 	It("is asked and told across relays, once each, while /events resumes from one that is killed", func() {
-		relays := db.startRelays(3, RailsOptions(AllPublic+"watch: {channels: ['rooms/*']}"))
-		killed, kept := relays[0], relays[1]
+		options := RailsOptions(AllPublic + "watch: {channels: ['rooms/*']}")
+		killed := db.startRelay(options)
 		events := Must(wire.OpenEvents(Soon(), killed.URL, wire.Options{}, "rooms/kept", "unwatched"))
 		DeferCleanup(events.Close)
 		SubscribeCable(killed.URL, wire.Options{}, wire.Public("rooms/lost"))
 		wanted := []string{"occupied rooms/kept", "occupied rooms/lost"}
 		Eventually(told).Should(Equal(wanted))
-		var doomed int64
-		Expect(db.LogPool.QueryRowContext(Soon(), `select max(relay) from `+db.Prefix+`presence`).Scan(&doomed)).To(Succeed())
+		killedID := number(`select id from %srelays`)
 
-		OpenStream(relays[2].URL, wire.Options{UID: "ann"}, "rooms/kept")
+		kept := db.startRelay(options)
+		OpenStream(killed.URL, wire.Options{UID: "ann"}, "rooms/kept")
 		Expect(AskWho(kept, "GET", "/_subscribers?channel=rooms/kept")).To(And(HaveField("Count", 2), HaveField("Complete", true)))
 		Expect(AskWho(kept, "DELETE", "/_subscribers?channel=rooms/kept&id=ann").Count).To(Equal(1))
 		wanted = append(wanted, "subscribe rooms/kept", "unsubscribe rooms/kept")
@@ -54,11 +58,8 @@ var _ = onEachBackend("Who is there", func(db *database) {
 		Expect(Next(events.Events).Data).To(Equal(`"missed"`))
 
 		// Another spec waits the grace out. This one cuts it short, once the client that came back has its new seat.
-		Eventually(func() (seats int, err error) {
-			err = db.LogPool.QueryRowContext(Soon(), fmt.Sprintf(`select count(*) from %spresence where relay <> %d and leaves_at is null`, db.Prefix, doomed)).Scan(&seats)
-			return seats, err
-		}).Should(Equal(1))
-		Must(db.LogPool.ExecContext(Soon(), fmt.Sprintf(`update %srelays set seen_at = %s where id = %d`, db.Prefix, db.LongAgo, doomed)))
+		Eventually(number).WithArguments(`select count(*) from %spresence`).Should(BeEquivalentTo(3))
+		Must(db.LogPool.ExecContext(Soon(), fmt.Sprintf(`update %srelays set seen_at = %s where id = %d`, db.Prefix, db.LongAgo, killedID)))
 		Must(db.openStore().ExpirePresence(Soon()))
 		wanted = append(wanted, "empty rooms/lost")
 		Eventually(told).Should(Equal(wanted))
