@@ -33,8 +33,9 @@ type Rooms struct {
 	changes *eventlog.Batcher[*Seat, struct{}]
 	lists   eventlog.Batcher[eventlog.Address, []byte]
 	// inDoubt is true after a heartbeat that came too late, or whose answer was lost.
-	inDoubt bool
-	retakes atomic.Int64
+	inDoubt  bool
+	retakes  atomic.Int64
+	onRecord chan struct{}
 
 	mu    sync.Mutex
 	taken map[*Seat]struct{}
@@ -49,7 +50,7 @@ func (s *Seat) Member() string { return s.state.Member }
 
 // NewRooms returns rooms that keep trying to record each change until alive ends.
 func NewRooms(alive context.Context, store PresenceStore) *Rooms {
-	r := &Rooms{store: store, relay: rand.Int64(), alive: alive, taken: map[*Seat]struct{}{}}
+	r := &Rooms{store: store, relay: rand.Int64(), alive: alive, onRecord: make(chan struct{}), taken: map[*Seat]struct{}{}}
 	r.changes = eventlog.Paced(presenceChangesPerSecond, func(seat *Seat) int { return len(seat.state.Info) }, r.write)
 	r.lists = eventlog.Batcher[eventlog.Address, []byte]{Batch: 1000, Queue: 100_000, Timeout: eventlog.CallTimeout, Run: r.list}
 	return r
@@ -80,7 +81,9 @@ func (r *Rooms) Heartbeat(ctx context.Context, about status.Relay) error {
 		return err
 	}
 	r.inDoubt = false
-	r.retakes.Add(1)
+	if r.retakes.Add(1) == 1 {
+		close(r.onRecord)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for seat := range r.taken {
@@ -93,6 +96,9 @@ func (r *Rooms) Heartbeat(ctx context.Context, about status.Relay) error {
 func (r *Rooms) Write(ctx context.Context, changes []eventlog.SeatChange) error {
 	return r.store.ChangePresence(ctx, r.relay, changes)
 }
+
+// OnRecord is closed by the first heartbeat. Until then, the store passes over this relay's joins.
+func (r *Rooms) OnRecord() <-chan struct{} { return r.onRecord }
 
 // Retakes counts the times that this relay's seats may have expired.
 func (r *Rooms) Retakes() int64 { return r.retakes.Load() }

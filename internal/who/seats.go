@@ -40,8 +40,13 @@ func newSeats(parts Parts) *seats {
 }
 
 func (s *seats) run(ctx context.Context) {
+	// Taking the earliest seats again later would put their events after newer ones.
+	select {
+	case <-s.Rooms.OnRecord():
+	case <-ctx.Done():
+	}
 	pace := rate.NewLimiter(changesPerSecond, 2*changesPerSecond)
-	for retakes := int64(0); ctx.Err() == nil; {
+	for retakes := s.Rooms.Retakes(); ctx.Err() == nil; {
 		batch := s.changes.take(ctx)
 		if len(batch) > 0 && pace.WaitN(ctx, len(batch)) == nil {
 			insist(ctx, "recording who is on watched channels", func(ctx context.Context) error { return s.Rooms.Write(ctx, batch) })
