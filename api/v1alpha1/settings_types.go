@@ -92,7 +92,8 @@ type DatabaseTLS struct {
 // Tuning trades latency and history against load on the database.
 // +kubebuilder:validation:XValidation:rule="!has(self.retention) || !self.retention.matches('^([0-9.]+([hms]|[mun]s))+$') || !self.pollingInterval.matches('^([0-9.]+([hms]|[mun]s))+$') || duration(self.retention) >= duration(self.pollingInterval) + duration(self.pollingInterval)",message="retention must be at least twice pollingInterval"
 type Tuning struct {
-	// How often each relay asks for new messages, from 1ms to 1m. Half of it is the mean added latency. Default: 25ms.
+	// The longest that a message waits before a relay looks for it, from 1ms to 1m. Relays on PostgreSQL are usually
+	// woken sooner. Default: 25ms.
 	// +kubebuilder:default="25ms"
 	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+([dhms]|[mun]s))+$') || (!self.contains('d') && duration(self) >= duration('1ms') && duration(self) <= duration('1m'))",message="must be between 1ms and 1m"
 	PollingInterval Duration `json:"pollingInterval,omitempty"`

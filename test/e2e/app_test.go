@@ -80,10 +80,15 @@ func (a *app) apply(spec string) {
 	GinkgoHelper()
 	fields := map[string]any{"database": map[string]any{"urlSecretRef": map[string]any{"name": "chat-db", "key": "uri"}}}
 	Expect(yaml.Unmarshal([]byte(spec), &fields)).To(Succeed())
-	cmd := tool("kubectl", "--namespace", a.Namespace, "apply", "--filename", "-")
-	cmd.Stdin = strings.NewReader(fmt.Sprintf(
+	a.applyManifest(fmt.Sprintf(
 		`{"apiVersion": "tidewire.dev/v1alpha1", "kind": "RealtimeCluster", "metadata": {"name": %q}, "spec": %s}`,
 		chat, Must(json.Marshal(fields))))
+}
+
+func (a *app) applyManifest(manifest string) {
+	GinkgoHelper()
+	cmd := tool("kubectl", "--namespace", a.Namespace, "apply", "--filename", "-")
+	cmd.Stdin = strings.NewReader(manifest)
 	run(cmd)
 }
 

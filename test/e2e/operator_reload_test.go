@@ -138,12 +138,12 @@ var _ = Describe("The operator, under 1,000 connections,", onNode, Ordered, Spec
 		Expect(rows()).To(Equal(sent))
 		tune("{pollingInterval: 1s, retention: 10s}")
 
-		// Each message waits for a poll of its own. A slow machine can only add to this.
+		// The first four leave at once, and each later one waits for an interval. A slow machine can only add to this.
 		start := time.Now()
-		for range 5 {
+		for range 14 {
 			broadcast()
 		}
-		Expect(time.Since(start)).To(BeNumerically(">", 2*time.Second))
+		Expect(time.Since(start)).To(BeNumerically(">", 4*time.Second))
 		Eventually(rows).Should(BeNumerically("<", sent))
 		tune("{}")
 	})
@@ -218,10 +218,8 @@ var _ = Describe("The operator, with database certificates,", onNode, func() {
 			return pgx.CollectRows(rows, pgx.RowTo[string])
 		}
 		setClient := func(certificate, key string) {
-			cmd := tool("kubectl", "--namespace", app.Namespace, "apply", "--filename", "-")
-			cmd.Stdin = strings.NewReader(app.kubectl("create", "secret", "tls", "client", "--dry-run=client", "--output=json",
+			app.applyManifest(app.kubectl("create", "secret", "tls", "client", "--dry-run=client", "--output=json",
 				"--cert", file("tls.crt", certificate), "--key", file("tls.key", key)))
-			run(cmd)
 		}
 
 		setClient(firstCert, firstKey)

@@ -6456,8 +6456,9 @@ spec:
                         || self.matches('^[0-9][0-9_]*([.][0-9]+)?[.](second|minute|hour|day|week|fortnight|month|year)s?$')
                   pollingInterval:
                     default: 25ms
-                    description: 'How often each relay asks for new messages, from
-                      1ms to 1m. Half of it is the mean added latency. Default: 25ms.'
+                    description: |-
+                      The longest that a message waits before a relay looks for it, from 1ms to 1m. Relays on PostgreSQL are usually
+                      woken sooner. Default: 25ms.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
