@@ -1,10 +1,6 @@
 package e2e_test
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
-
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -16,8 +12,7 @@ import (
 
 var _ = Describe("An upgrade from the last release's chart", onNode, Serial, Ordered, func() {
 	const (
-		releaseImage = "localhost/tidewire-release"
-		oneAtATime   = "--set=concurrentUpgrades=1"
+		oneAtATime = "--set=concurrentUpgrades=1"
 		// This sets something in every part of that release's spec. That release has no drain.delay, so only its window
 		// keeps a pod there until Traefik has dropped it, which takes a Traefik that is short of CPU over 10 s.
 		storedSpec = `
@@ -45,16 +40,12 @@ service: {type: NodePort, annotations: {note: b}}`
 	}
 
 	BeforeAll(func() {
-		tree, archive := Must(lastrelease.Export(soon())), filepath.Join(GinkgoT().TempDir(), "image.tar")
-		build := exec.Command(filepath.Join(tree, "hack", "image.sh"), archive)
-		build.Env = append(os.Environ(), "IMAGE="+releaseImage, "VERSION="+lastrelease.Version)
-		run(build)
-		clusterScript("load", archive)
+		chart := Must(lastrelease.LoadImage(soon()))
 
 		DeferCleanup(func() { installOperator() })
 		helm("uninstall", release, "--namespace", operatorNamespace, "--wait", "--cascade=foreground")
 		kubectl("delete", "crd/realtimeclusters.tidewire.dev")
-		installChart(filepath.Join(tree, "charts", "tidewire"), releaseImage+":"+lastrelease.Version)
+		installChart(chart, lastrelease.Image)
 
 		loaded, idle = newApp(), newApp()
 		loaded.setSecret("keys", "publish", "a-publish-key-of-enough-bytes")
@@ -69,7 +60,7 @@ service: {type: NodePort, annotations: {note: b}}`
 				"--output=jsonpath={.items[*].metadata.uid} {.items[0].metadata.generation} {.items[*].spec}")
 		}
 		before, old, oldIdle := stored(), names(loaded.pods()), names(idle.pods())
-		Expect(loaded.relays()).To(HaveEach(runImage(releaseImage + ":" + lastrelease.Version)))
+		Expect(loaded.relays()).To(HaveEach(runImage(lastrelease.Image)))
 
 		gatherCrowd(loaded, loaded.ingressURL()).endure(func() {
 			installOperator(oneAtATime)

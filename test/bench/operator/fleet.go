@@ -37,8 +37,8 @@ func measureFleet(ctx context.Context) {
 	dir := must(os.MkdirTemp("", "tidewire-fleet-"))
 	defer os.RemoveAll(dir)
 	binary, kubeconfig := filepath.Join(dir, "tidewire-operator"), filepath.Join(dir, "kubeconfig")
-	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", binary, "./cmd/tidewire-operator")
-	build.Dir, build.Env = tree, append(os.Environ(), "CGO_ENABLED=0")
+	build := release.Command(tree, "go", "build", "-trimpath", "-o", binary, "./cmd/tidewire-operator")
+	build.Env = append(build.Env, "CGO_ENABLED=0")
 	must(process.Run(ctx, build))
 
 	plane := &envtest.Environment{

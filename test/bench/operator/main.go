@@ -3,7 +3,8 @@
 //
 //	hack/e2e.sh go run ./test/bench/operator    both
 //	go run ./test/bench/operator                the fleet alone
-//	go run ./test/bench/operator -release       the same, with the last release's operator
+//
+// With -release, it measures the last release instead.
 package main
 
 import (
@@ -33,7 +34,7 @@ import (
 var (
 	rounds      = flag.Int("rounds", 5, "repetitions of each timing with real pods")
 	clusters    = flag.Int("clusters", 200, "RealtimeClusters in the fleet")
-	lastRelease = flag.Bool("release", false, "run the fleet with the last release's operator")
+	lastRelease = flag.Bool("release", false, "measure the last release's operator and relays")
 )
 
 func main() {

@@ -16,13 +16,18 @@ import (
 	"github.com/tidewire/tidewire/api/v1alpha1"
 	"github.com/tidewire/tidewire/test/support/postgres"
 	"github.com/tidewire/tidewire/test/support/process"
+	"github.com/tidewire/tidewire/test/support/release"
 )
 
 // measureRealPods uses the cluster and the image that hack/e2e.sh has prepared.
 func measureRealPods(ctx context.Context) {
 	kubeconfig := os.Getenv("E2E_KUBECONFIG")
-	repository, tag, _ := strings.Cut(os.Getenv("E2E_IMAGE"), ":")
-	must(process.Run(ctx, tool("helm", "--kubeconfig", kubeconfig, "upgrade", "--install", "tidewire", process.InCheckout("charts", "tidewire"),
+	chart, image := process.InCheckout("charts", "tidewire"), os.Getenv("E2E_IMAGE")
+	if *lastRelease {
+		chart, image = must(release.LoadImage(ctx)), release.Image
+	}
+	repository, tag, _ := strings.Cut(image, ":")
+	must(process.Run(ctx, tool("helm", "--kubeconfig", kubeconfig, "upgrade", "--install", "tidewire", chart, "--reset-values", "--take-ownership",
 		"--namespace", "tidewire-system", "--create-namespace", "--wait", "--set-string", "image.repository="+repository+",image.tag="+tag)))
 	config := must(clientcmd.BuildConfigFromFlags("", kubeconfig))
 	config.QPS = -1

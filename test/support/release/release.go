@@ -22,6 +22,12 @@ const (
 	Commit  = "0348f0faf4ae1b98ab8605d12d862f32e221f645"
 )
 
+// Image is the name under which LoadImage loads it.
+const (
+	Image      = repository + ":" + Version
+	repository = "localhost/tidewire-release"
+)
+
 // Export writes the release's files into .run, once, and returns their folder. Several processes may call it at once.
 func Export(ctx context.Context) (string, error) {
 	tree := process.InCheckout(".run", "release", Commit)
@@ -51,6 +57,15 @@ func Export(ctx context.Context) (string, error) {
 	return tree, nil
 }
 
+// Command runs a build in the release's tree, with the checkout's versions of the libraries. Those are downloaded and
+// compiled already, while one older library can make all of Kubernetes' compile again.
+func Command(tree, name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(name, args...)
+	cmd.Dir = tree
+	cmd.Env = append(cmd.Environ(), "GOFLAGS=-buildvcs=false -modfile="+process.InCheckout("go.mod"))
+	return cmd
+}
+
 // Build compiles the release's cmd/tidewire. It has the race detector, so that it shares the specs' compiled dependencies.
 func Build(ctx context.Context) (relay.Binary, error) {
 	tree, err := Export(ctx)
@@ -58,8 +73,23 @@ func Build(ctx context.Context) (relay.Binary, error) {
 		return "", err
 	}
 	path := tree + "-tidewire"
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-race", "-o", path, "./cmd/tidewire")
-	cmd.Dir = tree
-	_, err = process.Run(ctx, cmd)
+	_, err = process.Run(ctx, Command(tree, "go", "build", "-race", "-o", path, "./cmd/tidewire"))
 	return relay.Binary(path), err
+}
+
+// LoadImage builds the release's image as Image, and loads it into the local cluster. It returns the release's chart.
+func LoadImage(ctx context.Context) (chart string, _ error) {
+	tree, err := Export(ctx)
+	if err != nil {
+		return "", err
+	}
+	archive := tree + "-image.tar"
+	defer func() { _ = os.Remove(archive) }()
+	build := Command(tree, filepath.Join(tree, "hack", "image.sh"), archive)
+	build.Env = append(build.Env, "IMAGE="+repository, "VERSION="+Version)
+	if _, err := process.Run(ctx, build); err != nil {
+		return "", err
+	}
+	_, err = process.Run(ctx, exec.Command(process.InCheckout("hack", "cluster.sh"), "load", archive))
+	return filepath.Join(tree, "charts", "tidewire"), err
 }
