@@ -1,4 +1,4 @@
-# Sends the realtime paths of the app's own host to the relays. /_broadcast stays inside the cluster.
+# Sends the realtime paths of the app's own host to the relays. The app's own routes, such as /_broadcast, stay inside the cluster.
 # If the app has a page of its own at /events, leave that path out and give clients /cable/events.
 apiVersion: gateway.networking.k8s.io/v1
 kind: HTTPRoute

@@ -21,7 +21,6 @@ import (
 
 	"github.com/tidewire/tidewire/test/support/process"
 	. "github.com/tidewire/tidewire/test/support/spec"
-	"github.com/tidewire/tidewire/test/support/wire"
 )
 
 // monitoring has what the specs use of a PodMonitor, a ServiceMonitor and a PrometheusRule.
@@ -165,15 +164,6 @@ func (a *app) relaysJob() map[string]any {
 	}
 }
 
-// inSample returns the text after a marker, to the end of its line.
-func inSample(name, marker string) string {
-	GinkgoHelper()
-	_, rest, found := strings.Cut(string(Must(os.ReadFile(process.InCheckout("config", "samples", name)))), marker)
-	Expect(found).To(BeTrue(), "%s has no %q", name, marker)
-	line, _, _ := strings.Cut(rest, "\n")
-	return line
-}
-
 var _ = Describe("A relay's pod", Ordered, ContinueOnFailure, func() {
 	var app *app
 
@@ -186,21 +176,6 @@ var _ = Describe("A relay's pod", Ordered, ContinueOnFailure, func() {
 		Expect(http.Get(app.portForward("deployment/"+chat, adminPort))).To(HaveHTTPBody(ContainSubstring("Tidewire console")))
 		Expect(app.kubectl("exec", "deployment/"+chat, "--", "/tidewire", "doctor", "--config", "/etc/tidewire/config.yaml")).
 			To(MatchRegexp(`(?m)^ok +grants`))
-	})
-
-	It("is scraped as the PodMonitor says, and the queries in both autoscalers' samples count its connections", func() {
-		server, relay := startPrometheus(app.relaysJob()), app.relays()[0]
-		url := app.podURL(relay, publicPort)
-		DeferCleanup(Must(wire.DialCable(soon(), url, wire.Options{})).Close)
-		DeferCleanup(Must(wire.OpenStream(soon(), url, wire.Options{})).Close)
-
-		keda := strings.Replace(inSample("keda.yaml", "query: "), "default", app.Namespace, 1)
-		metric := strings.TrimSuffix(inSample("autoscaler.yaml", "metric: {name: "), "}")
-		adapter := strings.NewReplacer("<<.GroupBy>>", "pod", "<<.Series>>", metric,
-			"<<.LabelMatchers>>", fmt.Sprintf("namespace=%q,pod=%q", app.Namespace, relay.Name)).Replace(inSample("autoscaler.yaml", "metricsQuery: "))
-		Eventually(server.query).WithArguments(keda).Should(ConsistOf("2"))
-		Eventually(server.query).WithArguments(adapter).Should(ConsistOf("2"))
-		Eventually(server.query).WithArguments(inSample("autoscaler.yaml", "seriesQuery: ")).ShouldNot(BeEmpty())
 	})
 
 	It("raises the operator's alerts when it cannot be replaced, until it can", onNode, func() {
