@@ -22,10 +22,11 @@ stop() {
 trap stop EXIT
 trap 'exit 0' INT TERM HUP
 EXPOSE="3000 3001" hack/cluster.sh up
+install_crd
 hack/cluster.sh load "$build/image.tar"
 
 say "Installing the operator"
-helm install tidewire charts/tidewire --namespace tidewire-system --create-namespace --wait \
+helm install tidewire charts/tidewire --namespace tidewire-system --create-namespace --take-ownership --wait \
   --set-string "image.repository=$IMAGE,image.tag=$VERSION" >/dev/null
 
 say "Applying hack/demo/realtimecluster.yaml"

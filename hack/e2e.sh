@@ -15,21 +15,20 @@ fi
 
 use_cluster
 hack/tools.sh browser demo gateway-api sbom keda enforcer traefik
-images=$ROOT/.run/$CLUSTER-images
-mkdir -p "$images"
-hack/image.sh "$images/current.tar"
-VERSION=$VERSION-next hack/image.sh "$images/next.tar"
 # The node's network has no way out, so nothing can be fetched later.
 go mod download
-release=$(grep -oE '[0-9a-f]{40}' test/support/release/release.go)
-git archive "$release" go.mod go.sum | tar --extract --directory "$images"
-go -C "$images" mod download
+images=$ROOT/.run/$CLUSTER-images
+mkdir -p "$images"
+hack/image.sh "$images/current.tar" && VERSION=$VERSION-next hack/image.sh "$images/next.tar" &
+building=$!
 
 # A cluster that was already running is left running.
 if ! hack/cluster.sh status 2>/dev/null; then
   trap 'hack/cluster.sh down' EXIT
   hack/cluster.sh up
 fi
+install_crd
+wait "$building"
 hack/cluster.sh load "$images/current.tar"
 hack/cluster.sh load "$images/next.tar"
 rm -r "$images"

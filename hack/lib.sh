@@ -35,3 +35,9 @@ NODE_PATH=/run/node/bin:/run/tools/kubernetes/bin:/run/tools/node/bin:/run/tools
 
 # Points kubectl and helm at the local cluster, never at the user's current context.
 use_cluster() { export KUBECONFIG=$STATE/kubeconfig PATH=$TOOLS/kubernetes/bin:$PATH; }
+
+# The API server refuses owner references to a kind until it has seen that kind, and looks only every 30 s. It first looks
+# when the operator's pod is made, so a CRD that comes before the chart saves that wait. Helm then needs --take-ownership.
+install_crd() {
+  kubectl apply --server-side --field-manager=helm --filename "$ROOT/charts/tidewire/files/crd.yaml" >/dev/null
+}

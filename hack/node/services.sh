@@ -93,7 +93,8 @@ start_node() {
   run kubelet kubelet --config /run/config/kubelet.yaml --kubeconfig kubelet.conf --node-ip "$NODE_IP" --max-open-files "$(ulimit -Hn)"
   await kubelet kubectl get node node
   # At 0, the conntrack flags leave the machine's settings alone.
-  run proxy kube-proxy --kubeconfig proxy.conf --proxy-mode iptables --cluster-cidr 10.244.0.0/24 --oom-score-adj 0 \
+  # If it waited for CPU behind the pods, Services would lead to pods that have gone.
+  run proxy nice -n -15 kube-proxy --kubeconfig proxy.conf --proxy-mode iptables --cluster-cidr 10.244.0.0/24 --oom-score-adj 0 \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
   run coredns coredns -conf /run/config/Corefile
   await kubelet schedulable

@@ -71,7 +71,7 @@ func TestEndToEnd(t *testing.T) {
 	RunSpecs(t, "End to end")
 }
 
-var _ = SynchronizedBeforeSuite(func() { installOperator() }, func() {
+var _ = SynchronizedBeforeSuite(func() { installOperator("--take-ownership") }, func() {
 	config := Must(clientcmd.BuildConfigFromFlags("", kubeconfig))
 	config.QPS = -1
 	kube = Must(client.NewWithWatch(config, client.Options{Scheme: scheme.Scheme}))
