@@ -4,13 +4,14 @@ export VERSION
 # Most specs wait on PostgreSQL or on pods, so more processes than cores pay off.
 PROCS ?= 4
 test-e2e: PROCS = 6
-GINKGO = go tool ginkgo --procs=$(PROCS) --keep-going
+# `make lint` runs go vet. Here it would analyze every library once more for each way of building.
+GINKGO = go tool ginkgo --procs=$(PROCS) --keep-going --vet=off
 
 # The image's flags, so that Kubernetes' libraries are compiled twice in all: like this, and for the race detector.
-lint generate verify test-e2e: export CGO_ENABLED = 0
-lint generate verify test-e2e: export GOFLAGS += -trimpath
+lint generate verify test-e2e compile-image: export CGO_ENABLED = 0
+lint generate verify test-e2e compile-image: export GOFLAGS += -trimpath
 
-.PHONY: help demo test test-e2e fuzz bench lint dist generate verify go
+.PHONY: help demo test test-e2e fuzz bench lint dist generate verify compile-image compile-tests go
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
@@ -51,6 +52,16 @@ generate: go ## Regenerate the CRD, RBAC, deep copies, API reference and browser
 
 verify: go ## Fail if go.mod or a generated file is out of date
 	@hack/verify.sh
+
+# These two only fill Go's cache, so that .ci/run can choose when that happens. `go list -export` compiles and does not link.
+compile-image: go
+	go mod download
+	go list -export -deps -test ./cmd/... ./hack/... ./test/e2e tool >/dev/null
+
+compile-tests: go
+	go list -export -deps ./cmd/tidewire github.com/onsi/ginkgo/v2/ginkgo >/dev/null
+	go list -export -deps -test -race ./cmd/tidewire \
+		$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /test/e2e) >/dev/null
 
 go:
 	@command -v go >/dev/null || { echo "error: go is missing: see https://go.dev/dl" >&2; exit 1; }

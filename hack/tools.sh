@@ -21,6 +21,7 @@
 #   js           ESLint, TypeScript and esbuild, into hack/js/node_modules
 #   browser      Chromium, system-wide
 #   peers        nginx, PgBouncer, sqlite3, Action Cable and Puma, system-wide
+#   all          every group but enforcer, which is compiled, and so is best left until Tidewire's libraries are
 source "$(dirname "$0")/lib.sh"
 
 # once DIR PINS COMMAND...: runs COMMAND unless it has already filled DIR for these PINS.
@@ -93,7 +94,13 @@ npm_packages() {
 }
 
 group() {
+  local each
   case $1 in
+  all)
+    for each in postgres mysql kubernetes node gateway-api keda traefik prometheus lint actionlint sbom caddy npm demo js browser peers; do
+      group "$each"
+    done
+    ;;
   postgres)
     group postgres-15
     group postgres-18
