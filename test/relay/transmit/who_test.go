@@ -29,7 +29,7 @@ func openPlainEvents(r *relay.Relay, query, lastID string) *plainEvents {
 	request := Must(http.NewRequestWithContext(Soon(), http.MethodGet, r.URL+"/events?"+query, nil))
 	request.Header.Set("Last-Event-ID", lastID)
 	response := Must(http.DefaultClient.Do(request))
-	DeferCleanup(response.Body.Close)
+	DeferCleanup(func() { _ = response.Body.Close() })
 	return &plainEvents{Scanner: bufio.NewScanner(response.Body)}
 }
 
