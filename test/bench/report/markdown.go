@@ -38,7 +38,11 @@ func Targets(results ...*Result) string {
 			if v.holds() {
 				outcome = "yes"
 			}
-			rows = append(rows, []string{result.Title, string(v.Metric), number(v.own.Median()), against, ratio, v.bound(), outcome})
+			own := number(v.own.Median())
+			if slices.ContainsFunc(result.Targets, func(other Target) bool { return other.Of != v.Of }) {
+				own = v.Of + ": " + own
+			}
+			rows = append(rows, []string{result.Title, string(v.Metric), own, against, ratio, v.bound(), outcome})
 		}
 	}
 	return table([]string{"Scenario", "Figure", "Tidewire", "Against", "Ratio", "Target", "Holds"}, rows)
