@@ -42,11 +42,17 @@ func (s *Store) write(ctx context.Context, sql string, args []any, into ...any) 
 // other relays need. The transaction is READ COMMITTED whatever the database's default, because even a read
 // at SERIALIZABLE can make an app's transaction fail.
 func (s *Store) query(ctx context.Context, sql string, args []any, scan func(pgx.Rows) error) error {
-	batch := &pgx.Batch{}
-	batch.Queue("begin isolation level read committed")
-	batch.Queue(s.inSchema(sql), args...).Query(scan)
-	batch.Queue("commit")
 	return s.use(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
+		// A session of our own has that level as its default, and keeps prepared statements.
+		if hasOwnSession(conn) {
+			rows, _ := conn.Query(ctx, s.inSchema(sql), append([]any{pgx.QueryExecModeCacheStatement}, args...)...)
+			defer rows.Close()
+			return scan(rows) // It meets the query's error too.
+		}
+		batch := &pgx.Batch{}
+		batch.Queue("begin isolation level read committed")
+		batch.Queue(s.inSchema(sql), args...).Query(scan)
+		batch.Queue("commit")
 		err := conn.SendBatch(ctx, batch).Close()
 		if sqlState(err) != "" && conn.Conn().PgConn().TxStatus() == 'E' {
 			_, _ = conn.Exec(ctx, "rollback") // Or else the pool discards the connection.

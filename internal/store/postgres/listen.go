@@ -24,8 +24,6 @@ func (l *lease) holds() bool { return l != nil && l.frequent && time.Now().Befor
 // listener hears the watcher on the connection that polls, so a notice cannot be lost while polls still work.
 type listener struct {
 	conn *pgx.Conn
-	// direct is false if a pooler is in between, which would give that connection's notices to other clients.
-	direct bool
 	// head is the last one announced, until a poll has acted on it.
 	head *eventlog.Cursor
 	// idleSince is when the connection was last read for notices.
@@ -56,23 +54,35 @@ func (s *Store) listeningConn() *pgxpool.Conn {
 		return nil
 	}
 	if conn.Conn() != l.conn {
-		ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
-		defer cancel()
-		// A pooler makes up the process id that it tells its clients.
-		var pid uint32
-		err := conn.QueryRow(ctx, `select pg_backend_pid()`).Scan(&pid)
-		if *l = (listener{conn: conn.Conn(), direct: err == nil && pid == conn.Conn().PgConn().PID()}); l.direct {
-			_, err = conn.Exec(ctx, "listen "+s.noticeChannel())
-			l.direct, l.idleSince = err == nil, time.Now()
-		}
+		s.listen(conn)
+		*l = listener{conn: conn.Conn(), idleSince: time.Now()}
 		s.lease.Store(nil)
 	}
-	if !l.direct || s.sharing.active() {
+	if !hasOwnSession(conn) || s.sharing.active() {
 		conn.Release()
 		return nil
 	}
 	s.lease.CompareAndSwap(nil, &lease{})
 	return conn
+}
+
+const ownSessionKey = "own session"
+
+// listen starts listening, unless a pooler is in between, which would give the session's notices to other clients.
+func (s *Store) listen(conn *pgxpool.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+	defer cancel()
+	// A pooler makes up the process id that it tells its clients.
+	var pid uint32
+	if wire := conn.Conn().PgConn(); conn.QueryRow(ctx, `select pg_backend_pid()`).Scan(&pid) == nil && pid == wire.PID() {
+		_, err := conn.Exec(ctx, "set default_transaction_isolation = 'read committed'; listen "+s.noticeChannel())
+		wire.CustomData()[ownSessionKey] = err == nil
+	}
+}
+
+// hasOwnSession is true of a connection on which listen has succeeded.
+func hasOwnSession(conn *pgxpool.Conn) bool {
+	return conn.Conn().PgConn().CustomData()[ownSessionKey] == true
 }
 
 // readNotices waits for one notice, and takes any others that came with the last poll's answer.
