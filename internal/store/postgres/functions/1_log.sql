@@ -107,16 +107,22 @@ begin
     (select position from @schema@.log where position >= oldest order by position limit 1), (select max(position) from @schema@.origin));
 end $$;
 
+-- It returns a set so that it is planned as part of its caller, which every read of the log is.
+create or replace function @schema@.cursor_entry(at bigint, token bigint) returns setof @schema@.log
+language sql stable as $$
+  select * from @schema@.log where position = at and epoch = token and at >= (select position from @schema@.origin order by position desc limit 1)
+$$;
+
 create or replace function @schema@.is_valid_cursor(at bigint, token bigint) returns boolean
 language sql stable as $$
-  select exists (select from @schema@.log where position = at and epoch = token)
-    and at >= (select max(position) from @schema@.origin)
+  select exists (select from @schema@.cursor_entry(at, token))
 $$;
 
 create or replace function @schema@.require_cursor(at bigint, token bigint) returns void
 language plpgsql stable as $$
 begin
-  if not @schema@.is_valid_cursor(at, token) then
+  perform from @schema@.cursor_entry(at, token);
+  if not found then
     raise sqlstate 'TW002' using message = format('position %s is no longer part of the log', at);
   end if;
 end $$;
