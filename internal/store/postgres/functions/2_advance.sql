@@ -174,6 +174,33 @@ language sql as $$
   from (select id from @messages@ where id > drawn and id <= high order by id limit 1000) nearest
 $$;
 
+-- The holders that have ended, and about batch of their parked gaps. The ids in postponed must wait for the rest.
+-- Being stable, it decides by the snapshot of the statement that calls it.
+create or replace function @schema@.wake(
+  holders @schema@.holder[], batch integer, out ended xid8[], out parked_rows tid[], out gaps int8multirange, out postponed int8multirange)
+language plpgsql stable as $$
+declare
+  spans int8multirange;
+begin
+  gaps := '{}';
+  postponed := '{}';
+  if cardinality(holders) = 0 then
+    return;
+  end if;
+  select array_agg(xid), range_agg(span) into ended, spans from unnest(holders) where pg_visible_in_snapshot(xid, pg_current_snapshot());
+  with waking as (
+    select p.*, sum(p.gap_count) over (order by lower(p.ids)) gaps_so_far
+    from (select ctid, * from @schema@.parked where parked.ids && range_merge(spans) and parked.ids && spans offset 0) p
+    where spans is not null),
+  rest as (
+    select case when count(*) > 0 then @schema@.ids_between(min(upper(w.ids)) - 1, null) else '{}' end span
+    from waking w where gaps_so_far >= batch),
+  awake as (
+    select array_agg(distinct w.ctid) ctids, coalesce(range_agg(gap), '{}') gaps
+    from rest, waking w, unnest(coalesce(w.gaps, multirange(w.ids))) gap where not rest.span @> lower(w.ids))
+  select awake.ctids, awake.gaps, rest.span into parked_rows, gaps, postponed from rest, awake;
+end $$;
+
 -- Appends up to batch rows that have become visible, reads about as many parked gaps, and returns the log's head.
 -- The transaction must be READ COMMITTED: each statement needs a snapshot later than what came before it.
 create or replace function @schema@.advance(
@@ -219,25 +246,12 @@ begin
   end if;
 
   -- One snapshot decides both which holders have ended and which rows there are, or order would break.
-  with finished as (
-    select array_agg(xid) xids, range_agg(span) spans from unnest(point.holders) where pg_visible_in_snapshot(xid, pg_current_snapshot())),
-  waking as (
-    select p.*, sum(p.gap_count) over (order by lower(p.ids)) gaps_so_far
-    from finished, lateral (
-      select ctid, * from @schema@.parked where parked.ids && range_merge(spans) and parked.ids && spans offset 0) p
-    where spans is not null),
-  postponed as (
-    select case when count(*) > 0 then @schema@.ids_between(min(upper(w.ids)) - 1, null) else '{}' end span
-    from waking w where gaps_so_far >= batch),
-  awake as (
-    select array_agg(distinct w.ctid) ctids, coalesce(range_agg(gap), '{}') gaps
-    from postponed, waking w, unnest(coalesce(w.gaps, multirange(w.ids))) gap where not postponed.span @> lower(w.ids))
-  select finished.xids, awake.ctids, awake.gaps, postponed.span, visible.* into ended, woken_rows, woken, unread, ids, hashes, sizes, seen
-  from finished, postponed, awake, lateral (
+  select awake.ended, awake.parked_rows, awake.gaps, awake.postponed, visible.* into ended, woken_rows, woken, unread, ids, hashes, sizes, seen
+  from @schema@.wake(point.holders, batch) awake, lateral (
     select array_agg(id), array_agg(@schema@.channel_hash(channel)), array_agg(size), range_agg(int8range(id, id, '[]'))
     from (
       select m.*
-      from unnest(point.gaps + awake.gaps + @schema@.ids_between(point.high, null) - postponed.span) with ordinality wanted (span, n),
+      from unnest(point.gaps + awake.gaps + @schema@.ids_between(point.high, null) - awake.postponed) with ordinality wanted (span, n),
       lateral (
         select id::bigint, channel, octet_length(payload) size from @messages@
         where id between lower(wanted.span) and coalesce(upper(wanted.span) - 1, 9223372036854775806)
