@@ -75,7 +75,7 @@ func (s *Store) listen(conn *pgxpool.Conn) {
 	// A pooler makes up the process id that it tells its clients.
 	var pid uint32
 	if wire := conn.Conn().PgConn(); conn.QueryRow(ctx, `select pg_backend_pid()`).Scan(&pid) == nil && pid == wire.PID() {
-		_, err := conn.Exec(ctx, "set default_transaction_isolation = 'read committed'; listen "+s.noticeChannel())
+		_, err := conn.Exec(ctx, "listen "+s.noticeChannel()+"; set default_transaction_isolation = 'read committed'")
 		wire.CustomData()[ownSessionKey] = err == nil
 	}
 }
