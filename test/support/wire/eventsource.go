@@ -139,18 +139,26 @@ func (o Options) roundTrip(request *http.Request) (net.Conn, *http.Response, err
 	for name, values := range o.Header {
 		request.Header[http.CanonicalHeaderKey(name)] = values
 	}
+	start := time.Now()
 	conn, err := o.dial(request.Context(), "tcp", request.URL.Host)
 	if err != nil {
 		return nil, nil, err
 	}
+	// A relay hangs up on a client that is 10 s late with its request. Unlike a browser, one of thousands in a process can be.
+	if time.Since(start) > 5*time.Second {
+		_ = conn.Close()
+		return o.roundTrip(request)
+	}
 	defer context.AfterFunc(request.Context(), func() { _ = conn.Close() })()
 	var response *http.Response
-	if err = request.Write(conn); err == nil {
+	err = request.Write(conn)
+	sent := time.Since(start)
+	if err == nil {
 		response, err = http.ReadResponse(bufio.NewReader(conn), request)
 	}
 	if err != nil {
 		_ = conn.Close()
-		return nil, nil, err
+		return nil, nil, fmt.Errorf("sent after %s, failed after %s: %w", sent, time.Since(start), err)
 	}
 	return conn, response, nil
 }
