@@ -28,6 +28,8 @@ type fanOut struct {
 	channels, bytes int
 	// turbo sends HTML, and reports how many bytes it took.
 	turbo bool
+	// stalled is how many more subscribers there are, who read nothing.
+	stalled int
 }
 
 func (f fanOut) run(ctx context.Context, t *trial) error {
@@ -38,6 +40,13 @@ func (f fanOut) run(ctx context.Context, t *trial) error {
 	audience, err := t.gather(ctx, feed, f.subscribers, f.over(t.server))
 	if err != nil {
 		return err
+	}
+	if f.stalled > 0 {
+		others, err := t.gather(ctx, feed, f.stalled, f.over(t.server))
+		if err != nil {
+			return err
+		}
+		others.StopReading()
 	}
 	deliver := func(duration time.Duration) error {
 		err := feed.Pace(ctx, t.server.Publish, f.rate, duration)

@@ -28,6 +28,9 @@ func (o options) withRails() []scenario {
 	}, {
 		group: "rails", name: "rails-idle", title: titled("Rails: %s idle sockets", sockets),
 		cases: both(idleOnEachSide(sockets)),
+	}, {
+		group: "rails", name: "rails-herd", title: "Rails behind a relay: a herd that connects and subscribes",
+		cases: sized("clients", func(n int) (systems.System, script) { return railsWithRelay, herd(webSocket, n) }, o.scaled(100), o.scaled(1000)),
 	}}
 }
 

@@ -118,6 +118,12 @@ func (o options) theRest() []scenario {
 			return herd(sse, n)
 		}),
 		tenfold("resume", "Herd that resumes, 20 messages behind", "clients", 5000, tidewire, func(n int) script { return resume(n, 1, 20) }),
+		tenfold("resume-many", "Herd that resumes, each on a channel of its own, 5 messages behind", "clients", 2000, tidewire, func(n int) script {
+			return resume(n, n, 5)
+		}),
+		tenfold("stalled", "100 readers of 64 KB × 50 msg/s, beside subscribers who read nothing", "stalled", 1000, tidewire, func(n int) script {
+			return fanOut{over: webSocket, subscribers: 100, stalled: n, rate: 50, bytes: 64_000}.run
+		}),
 		tenfold("replay", "Long replay to 10 clients", "messages", 20_000, tidewire, func(n int) script { return resume(10, 1, n) }),
 		tenfold("payload-64k", "64 KB payloads, 10 msg/s", "subscribers", 500, tidewire, func(n int) script {
 			return fanOut{over: webSocket, subscribers: n, rate: 10, bytes: 64_000}.run

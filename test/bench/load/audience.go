@@ -93,6 +93,15 @@ func (a *Audience) Send(member int, data []byte) error {
 	return err
 }
 
+// StopReading leaves every member connected, with whatever it is sent unread.
+func (a *Audience) StopReading() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i := range a.members {
+		_ = unix.EpollCtl(a.epoll, unix.EPOLL_CTL_DEL, a.members[i].fd, nil) // It fails only for one that has gone.
+	}
+}
+
 func (a *Audience) read() {
 	const checkClosingMillis = 100
 	events, buffer := make([]unix.EpollEvent, 1024), make([]byte, 256<<10)

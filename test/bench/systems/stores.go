@@ -106,7 +106,7 @@ func (o OnStore) start(ctx context.Context, lab *Lab, s *Server) error {
 func (o OnStore) Insert(ctx context.Context, on backend.Execer, messages []load.Message) error {
 	payloads := make([]string, len(messages))
 	for n, message := range messages {
-		payloads[n] = string(message.Payload)
+		payloads[n] = message.Payload
 	}
 	return o.Kind.Insert(ctx, on, messages[0].Channel, payloads...)
 }

@@ -32,7 +32,7 @@ type publication struct {
 
 func post(r *relay.Relay, publications ...publication) {
 	GinkgoHelper()
-	response, answer := RoundTrip(http.MethodPost, r.URL+"/_broadcast", string(Must(json.Marshal(publications))), "Authorization", "Bearer "+publishKey)
+	response, answer := RoundTrip(http.MethodPost, r.URL+"/_broadcast", string(Must(json.Marshal(publications))), "Authorization", "Bearer "+publishKey) //nolint:bodyclose // RoundTrip has closed it.
 	Expect(response.StatusCode).To(Equal(http.StatusCreated), answer)
 }
 
