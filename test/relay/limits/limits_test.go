@@ -163,7 +163,7 @@ var _ = Describe("Limits", func() {
 			Expect(cable.Subscribe(padded(fmt.Sprint("room/", n%1000), n%1000, 200))).To(Succeed())
 		}
 		Expect(cable.Send(wire.Command{Command: "ping"})).To(Succeed())
-		Expect(Next(cable.Frames).Type).To(Equal("pong"))
+		Eventually(cable.Pongs).Should(Equal(1))
 		Expect(link.Restore()).To(Succeed())
 		for range 1000 {
 			Expect(Next(cable.Frames).Type).To(Equal("confirm_subscription"))

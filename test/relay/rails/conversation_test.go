@@ -163,7 +163,7 @@ var _ = Describe("A scripted conversation, bad commands included", func() {
 		r := StartRelay(NewDatabase(), relay.Options{})
 		cable := SubscribeCable(r.URL, wire.Options{})
 		Expect(cable.Send(wire.Command{Command: "ping"})).To(Succeed())
-		Expect(Next(cable.Frames).Raw).To(Equal(`{"type":"pong"}`))
+		Eventually(cable.Pongs).Should(Equal(1))
 		Expect(http.Get(r.URL + "/cable")).To(HaveHTTPStatus(http.StatusBadRequest))
 	})
 })

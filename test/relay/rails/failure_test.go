@@ -117,9 +117,8 @@ var _ = Describe("A Rails app in trouble", func() {
 		site.ToApp.Refuse()
 		site.ToApp.Cut()
 		Expect(cable.Send(wire.Command{Command: "subscribe", Identifier: lobby, History: &wire.History{Since: time.Now().Unix()}})).To(Succeed())
-		for range 2 {
-			Expect(Next(cable.Frames).Type).To(Equal("pong"))
-		}
+		Eventually(cable.Pongs).Should(BeNumerically(">=", 2))
+		Expect(cable.Frames).NotTo(Receive())
 	})
 
 	It("leaves no client doubled, dead or let in when it is down for 30 s", func() {
@@ -229,7 +228,7 @@ var _ = Describe("A Rails app in trouble", func() {
 		Expect(cable.Unsubscribe(lobby)).To(Succeed())
 		Expect(cable.Subscribe(lobby)).To(Succeed())
 		Expect(cable.Send(wire.Command{Command: "ping"})).To(Succeed())
-		Expect(Next(cable.Frames).Type).To(Equal("pong"))
+		Eventually(cable.Pongs).Should(Equal(1))
 
 		site.App.SetHook(railsapp.Answer(http.StatusBadGateway, "", "subscribe"))
 		release()

@@ -223,10 +223,8 @@ var _ = Describe("Whispers", func() {
 			Expect(late.Send(wire.Command{Command: "subscribe", Identifier: room.identifier, History: &wire.History{Since: began}})).To(Succeed())
 			var got []string
 			for len(got) < 3 {
-				// A ping that falls due during the replay comes as a pong.
-				if frame := Next(late.Frames); frame.Type != "pong" {
-					got = append(got, frame.Type+string(frame.Message))
-				}
+				frame := Next(late.Frames)
+				got = append(got, frame.Type+string(frame.Message))
 			}
 			Expect(got).To(Equal([]string{"confirm_subscription", `"end"`, "confirm_history"}))
 		}

@@ -53,10 +53,7 @@ var _ = onEachBackend("Resuming", func(db *database) {
 		cable := ResumeWith(r, ResumeAfter(position))
 		var book ledger.Ledger
 		for frame := Next(cable.Frames); frame.Type != "confirm_history"; frame = Next(cable.Frames) {
-			// A ping that falls due during the replay comes as a pong.
-			if frame.Type != "pong" {
-				book.RecordPayload(frame.Message)
-			}
+			book.RecordPayload(frame.Message)
 		}
 		Expect(book.Tally(all)).To(BeZero())
 	})

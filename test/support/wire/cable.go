@@ -45,11 +45,12 @@ type Frame struct {
 // Cable is one Action Cable connection. It does not reconnect.
 type Cable struct {
 	*Socket
-	// Frames has everything from the first welcome on, but for pings and the welcomes that renew a sid. It is closed when the connection ends.
+	// Frames has everything from the first welcome on, but for pings, pongs and the welcomes that renew a sid.
+	// It is closed when the connection ends.
 	Frames <-chan Frame
 
-	pings atomic.Int64
-	sid   atomic.Pointer[string]
+	pings, pongs atomic.Int64
+	sid          atomic.Pointer[string]
 	reading
 }
 
@@ -74,13 +75,15 @@ func (c *Cable) next() (Frame, error) {
 		if err := json.Unmarshal(data, &frame); err != nil {
 			return Frame{}, fmt.Errorf("frame %.200q: %w", data, err)
 		}
-		if frame.Type == "welcome" && c.sid.Swap(&frame.SID) != nil {
-			continue
-		}
-		if frame.Type != "ping" {
+		switch {
+		case frame.Type == "welcome" && c.sid.Swap(&frame.SID) != nil:
+		case frame.Type == "ping":
+			c.pings.Add(1)
+		case frame.Type == "pong":
+			c.pongs.Add(1)
+		default:
 			return frame, nil
 		}
-		c.pings.Add(1)
 	}
 }
 
@@ -89,6 +92,9 @@ func (c *Cable) SID() string { return *c.sid.Load() }
 
 // Pings counts the pings so far.
 func (c *Cable) Pings() int { return int(c.pings.Load()) }
+
+// Pongs counts the answers to ping commands, and the pongs that take a ping's place while the client is behind.
+func (c *Cable) Pongs() int { return int(c.pongs.Load()) }
 
 // Close drops the connection, with no close frame.
 func (c *Cable) Close() { c.stop() }
