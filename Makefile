@@ -11,7 +11,7 @@ GINKGO = go tool ginkgo --procs=$(PROCS) --keep-going --vet=off
 lint generate verify test-e2e compile-image: export CGO_ENABLED = 0
 lint generate verify test-e2e compile-image: export GOFLAGS += -trimpath
 
-.PHONY: help demo test test-e2e fuzz bench lint dist generate verify compile-image compile-tests go
+.PHONY: help demo test test-e2e fuzz bench lint dist generate verify tools compile-image compile-tests go
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
@@ -52,6 +52,9 @@ generate: go ## Regenerate the CRD, RBAC, deep copies, API reference and browser
 
 verify: go ## Fail if go.mod or a generated file is out of date
 	@hack/verify.sh
+
+tools: go
+	@hack/tools.sh all
 
 # These two only fill Go's cache, so that .ci/run can choose when that happens. `go list -export` compiles and does not link.
 compile-image: go

@@ -53,17 +53,16 @@ var _ = DescribeTable("The count of a good report and another",
 	Entry("that was cut short", twoPassed[:100], "2 passed, 1 failed"),
 )
 
-// The script runs in an empty checkout, whose Makefile copies a report to where ARGS ask for one.
+// The script runs in an empty checkout, whose Makefile copies a report to where REPORTS asks for one.
 var _ = DescribeTable(".ci/run ends with the count of this run alone",
 	func(failing, line string) {
 		checkout := GinkgoT().TempDir()
 		Expect(os.CopyFS(checkout, fstest.MapFS{
-			".run/reports/test-e2e.json": {Data: []byte(twoPassed)},
-			"report.json":                {Data: []byte(twoPassed)},
+			".run/reports/test.json": {Data: []byte(twoPassed)},
+			"report.json":            {Data: []byte(twoPassed)},
 			"Makefile": {Data: []byte(`
-option = $(patsubst --$(1)=%,%,$(filter --$(1)=%,$(ARGS)))
-lint verify test test-e2e:
-	$(if $(filter test%,$@),cp report.json $(call option,output-dir)/$(call option,json-report))
+tools compile-image compile-tests lint verify test test-e2e:
+	$(if $(filter test%,$@),cp report.json $(REPORTS)/$@.json)
 	@printf 'no end of line' && [ $@ != "$(FAILING)" ]
 `)},
 		})).To(Succeed())
@@ -81,6 +80,6 @@ lint verify test test-e2e:
 	},
 	Entry("when all passes", "", "4 passed, 0 failed"),
 	Entry("when verify fails", "verify", "0 passed, 1 failed"),
-	Entry("when lint fails, beside the tests", "lint", "2 passed, 1 failed"),
-	Entry("when the tests fail in a way that no report shows", "test", "2 passed, 1 failed"),
+	Entry("when lint fails, beside the tests", "lint", "4 passed, 1 failed"),
+	Entry("when the tests fail in a way that no report shows", "test-e2e", "2 passed, 1 failed"),
 )
