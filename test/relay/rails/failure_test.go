@@ -178,7 +178,9 @@ var _ = Describe("A Rails app in trouble", func() {
 			Expect(stranger.EventNames()).NotTo(ContainElement("connected"))
 			Expect(settled[i].EventNames()).NotTo(ContainElement("disconnected"))
 		}
-		Expect(site.Calls("subscribe")()).To(Equal(len(settled) + 2 + len(late) + len(forbidden)))
+		// A client whose own timer ends its socket just as the app returns asks once more, on its next one.
+		least := len(settled) + 2 + len(late) + len(forbidden)
+		Expect(site.Calls("subscribe")()).To(And(BeNumerically(">=", least), BeNumerically("<=", least+4)))
 		Eventually(site.App.Events("leaver")).Should(Equal([]string{
 			"connect", "subscribed lobby", "subscribed study", "unsubscribed lobby", "unsubscribed study", "disconnect",
 		}))
