@@ -141,7 +141,7 @@ var _ = Describe("A new operator", func() {
 		waiting[0].await(kstatus.CurrentStatus, v1alpha1.ReasonDelivering)
 		waiting[1].change(`{tuning: {retention: 2d}}`)
 		finish(waiting[1])
-		Expect(queued()).To(HaveLen(1))
+		Eventually(queued).Should(HaveLen(1))
 
 		finish(first[0])
 		Eventually(started).Should(ConsistOf(BeIdenticalTo(first[1]), BeIdenticalTo(waiting[0])))

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs Ginkgo on every package whose tests need no cluster. Most specs wait, so JOBS suites run side by side.
+# Runs Ginkgo on every package whose tests need no cluster. Many specs wait, so JOBS suites run side by side.
+# On two cores, a third suite only starves the others.
 # If REPORTS names a folder, each run leaves a JSON report there.
 #
 #   hack/test.sh GINKGO_COMMAND...
@@ -31,7 +32,7 @@ run() {
 
 # queue NAME PACKAGE...
 queue() {
-  while (($(jobs -pr | wc -l) >= ${JOBS:-3})); do sleep 0.5; done
+  while (($(jobs -pr | wc -l) >= ${JOBS:-2})); do sleep 0.5; done
   run "$1" '!alone' "${@:2}" &
 }
 

@@ -3,6 +3,7 @@ package delivery_test
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -91,9 +92,13 @@ var _ = Describe("Resuming under load", func() {
 
 		stop := PublishNumbers(db, 10*time.Millisecond)
 		random := rand.New(rand.NewPCG(uint64(GinkgoRandomSeed()), 0))
-		for range 4 {
+		confirmations := func() int {
+			return len(slices.DeleteFunc(clients.real[0].EventNames(), func(name string) bool { return name != "connected" }))
+		}
+		for cuts := range 4 {
 			time.Sleep(time.Second + time.Duration(random.IntN(1000))*time.Millisecond)
-			Eventually(clients.real[0].Connected).Should(BeTrue())
+			// The client may not have noticed the last cut yet, so it is not enough that it counts as connected.
+			Eventually(confirmations).Should(BeNumerically(">", cuts))
 			gentler.Cut()
 			network.Cut()
 			// Again, while they are catching up.
