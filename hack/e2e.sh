@@ -10,7 +10,7 @@ if [[ ${E2E_KUBECONFIG:-} ]]; then
   [[ ${E2E_IMAGE:-} == *:* ]] || die "set E2E_IMAGE to a NAME:TAG that the cluster can pull"
   [[ ${E2E_DATABASE_URL:-} ]] || die "set E2E_DATABASE_URL to postgres://postgres:PASSWORD@HOST:PORT, a server that pods can reach"
   E2E_KUBECONFIG=$(realpath "$E2E_KUBECONFIG")
-  exec "$@" --label-filter='!node' ./test/e2e
+  exec "$@" --label-filter="${LABELS:+($LABELS) && }"'!node' ./test/e2e
 fi
 
 use_cluster
@@ -36,4 +36,4 @@ rm -r "$images"
 kubectl --namespace tidewire-system delete pods --all >/dev/null
 
 hack/cluster.sh exec env E2E_LOCAL=1 E2E_KUBECONFIG="$STATE/kubeconfig" E2E_DATABASE_URL="$(<"$STATE/database-url")" \
-  E2E_IMAGE="$IMAGE:$VERSION" E2E_NEXT_IMAGE="$IMAGE:$VERSION-next" "$@" ./test/e2e
+  E2E_IMAGE="$IMAGE:$VERSION" E2E_NEXT_IMAGE="$IMAGE:$VERSION-next" "$@" ${LABELS:+"--label-filter=$LABELS"} ./test/e2e

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs Ginkgo on every package whose tests need no cluster. Many specs wait, so JOBS suites run side by side.
 # On two cores, a third suite only starves the others.
-# If REPORTS names a folder, each run leaves a JSON report there.
+# LABELS may hold a filter of Ginkgo labels. If REPORTS names a folder, each run leaves a JSON report there.
 #
 #   hack/test.sh GINKGO_COMMAND...
 source "$(dirname "$0")/lib.sh"
@@ -24,7 +24,7 @@ run() {
   local name=$1 filter=$2 started=$SECONDS outcome=passed reports=()
   shift 2
   [[ ! ${REPORTS:-} ]] || reports=(--output-dir="$REPORTS" --json-report="$name.json")
-  "${ginkgo[@]}" --label-filter="$filter" "${reports[@]}" "${@/#/./}" &>"$logs/$name" || outcome=failed
+  "${ginkgo[@]}" --label-filter="${LABELS:+($LABELS) && }$filter" "${reports[@]}" "${@/#/./}" &>"$logs/$name" || outcome=failed
   [[ $outcome == passed ]] || echo "$name" >>"$logs/failed"
   echo "==> $name $outcome in $((SECONDS - started)) s" >>"$logs/$name"
   flock "$logs" cat "$logs/$name"

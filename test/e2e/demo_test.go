@@ -22,7 +22,7 @@ import (
 )
 
 // The clone has what is committed, and runs a cluster of its own.
-var _ = Describe("make demo, in a clone by git URL,", onNode, Ordered, SpecPriority(2), func() {
+var _ = Describe("make demo, in a clone by git URL,", onNode, Label("slow"), Ordered, SpecPriority(2), func() {
 	var (
 		clone    string
 		demo     *process.Process

@@ -13,7 +13,7 @@ import (
 )
 
 // It has a cluster's operator to itself.
-var _ = Describe("What make dist writes", onNode, Serial, Ordered, func() {
+var _ = Describe("What make dist writes", onNode, Label("slow"), Serial, Ordered, func() {
 	const (
 		version   = "9.9.9-dist"
 		distImage = "localhost/tidewire-dist"

@@ -80,7 +80,7 @@ var _ = Describe("2,000 resuming clients, at 100 messages a second through the S
 		Expect(crowd.reconnectsSince(start)).NotTo(BeEmpty())
 	})
 
-	It("lose nothing when scaled from 3 to 6 to 2 in the middle of a rollout", func() {
+	It("lose nothing when scaled from 3 to 6 to 2 in the middle of a rollout", Label("slow"), func() {
 		old := names(app.pods())
 		scale := func(replicas int32) {
 			GinkgoHelper()

@@ -87,7 +87,7 @@ var _ = DescribeTable("With the tag, each stock client gets every message once a
 	Entry("through a drain", []string{""}, endRelay(syscall.SIGTERM)),
 	Entry("through a SIGKILL", []string{""}, endRelay(syscall.SIGKILL)),
 	Entry("through a cut with no close frame", []string{""}, cut),
-	Entry("with a clock that is 5 minutes off either way", []string{wrongClock(5 * time.Minute), wrongClock(-5 * time.Minute)}, cut),
+	Entry("with a clock that is 5 minutes off either way", Label("slow"), []string{wrongClock(5 * time.Minute), wrongClock(-5 * time.Minute)}, cut),
 
 	Entry("through a silent black hole", SpecPriority(1), []string{""}, func(s *scene) {
 		s.network.BlackHole()
@@ -96,7 +96,7 @@ var _ = DescribeTable("With the tag, each stock client gets every message once a
 		Expect(s.network.Restore()).To(Succeed())
 	}),
 
-	Entry("through a minute offline", SpecPriority(2), []string{""}, func(s *scene) {
+	Entry("through a minute offline", Label("slow"), SpecPriority(2), []string{""}, func(s *scene) {
 		s.network.Refuse()
 		for _, p := range s.pages {
 			Expect(p.SetOffline(Soon(), true)).To(Succeed())
@@ -111,7 +111,7 @@ var _ = DescribeTable("With the tag, each stock client gets every message once a
 		}
 	}),
 
-	Entry("in a tab that is frozen while its relay is replaced", SpecPriority(1), []string{""}, func(s *scene) {
+	Entry("in a tab that is frozen while its relay is replaced", Label("slow"), SpecPriority(1), []string{""}, func(s *scene) {
 		for _, p := range s.pages {
 			Expect(p.SetFrozen(Soon(), true)).To(Succeed())
 		}

@@ -74,7 +74,7 @@ func startTraefik(addr, app, relays string) *process.Process {
 }
 
 var _ = Describe("Transmit's client, with the resuming options,", func() {
-	It("loses nothing through a Traefik that is killed and restarted, and through its 502s", SpecPriority(1), func() {
+	It("loses nothing through a Traefik that is killed and restarted, and through its 502s", Label("slow"), SpecPriority(1), func() {
 		const clients = 50
 		db, chromium, addr := NewDatabase(), StartChromium(), Must(process.FreeAddr())
 		relays := StartRelays(2, db, relay.Options{Config: "auth: {publicChannels: ['*'], historyWindow: 0s}"})

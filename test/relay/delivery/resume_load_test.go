@@ -182,7 +182,7 @@ var _ = Describe("Resuming under load", func() {
 		Expect(r.Metric("go_memstats_heap_sys_bytes")).To(BeNumerically("<", messages*size/3))
 	})
 
-	It("serves 5,000 clients that resume one channel with a handful of queries", Label("alone"), func() {
+	It("serves 5,000 clients that resume one channel with a handful of queries", Label("alone"), Label("slow"), func() {
 		const crowd, missed = 5000, 5
 		r := StartRelay(db, relay.Options{Config: AllPublic})
 		var positions []wire.Position

@@ -35,7 +35,7 @@ var _ = Describe("Deploying a Rails app behind rails.cableURL", func() {
 		Eventually(r.Status).Should(HaveField("Rails.Redialing", sockets))
 	}
 
-	It("closes none of 1,000 sockets, loses none of 100 messages a second, and sends the app no herd", func() {
+	It("closes none of 1,000 sockets, loses none of 100 messages a second, and sends the app no herd", Label("slow"), func() {
 		const sockets, rooms = 1000, 100
 		var confirmations, closed atomic.Int64
 		books := make([]*ledger.Ledger, sockets)

@@ -135,7 +135,7 @@ var _ = It("A huge transaction reaches readers that are too slow for it at their
 	}
 })
 
-var _ = It("A million-row transaction reaches a subscriber that keeps reading, under default limits, in bounded memory", func() {
+var _ = It("A million-row transaction reaches a subscriber that keeps reading, under default limits, in bounded memory", Label("slow"), func() {
 	const rows = 1_000_000
 	db := install(EmptyDatabase())
 	db.MustExec(`drop index index_solid_cable_messages_on_channel, index_solid_cable_messages_on_channel_hash, index_solid_cable_messages_on_created_at`)

@@ -75,7 +75,7 @@ var _ = Describe("Transmit under strain", func() {
 		}
 	})
 
-	It("bounds what a flood of anonymous POSTs stores, expires it, and serves real clients through it", Label("alone"), func() {
+	It("bounds what a flood of anonymous POSTs stores, expires it, and serves real clients through it", Label("alone"), Label("slow"), func() {
 		app := StartTransmitApp(func(TransmitCall) int { return http.StatusOK })
 		r := StartRelay(db, relay.Options{Config: app.Config()})
 		node, gate := StartNode(), gateTo(r.URL)
