@@ -34,7 +34,7 @@ func (f JSON) Encode(message *eventlog.Message) *socket.Frame {
 	return &socket.Frame{Head: []byte(f.eventField + "data: " + f.before), Body: payload, Tail: []byte(f.after + idField(message))}
 }
 
-func idField(message *eventlog.Message) string { return "\nid: " + message.Cursor.String() }
+func idField(message *eventlog.Message) string { return "\nid: " + message.String() }
 
 // Text is the form of an event whose data is the text of a JSON string, or else the payload's JSON.
 type Text struct{}

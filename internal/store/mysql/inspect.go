@@ -29,7 +29,7 @@ func (d *dialect) Server(ctx context.Context, settings config.Config) (inspect.S
 	if err != nil {
 		return inspect.Server{}, err
 	}
-	switch needed := int(settings.Limits.PayloadBytes) + packetMargin; {
+	switch needed := settings.Limits.PayloadBytes + packetMargin; {
 	case connections < inspect.ConnectionsPerRelay:
 		return inspect.Server{}, inspect.FewConnections(user, connections)
 	case packet < needed:

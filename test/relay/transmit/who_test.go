@@ -28,7 +28,7 @@ func openPlainEvents(r *relay.Relay, query, lastID string) *plainEvents {
 	GinkgoHelper()
 	request := Must(http.NewRequestWithContext(Soon(), http.MethodGet, r.URL+"/events?"+query, nil))
 	request.Header.Set("Last-Event-ID", lastID)
-	response := Must(http.DefaultClient.Do(request))
+	response := Must(http.DefaultClient.Do(request)) //nolint:bodyclose // It is closed when the spec ends.
 	DeferCleanup(func() { _ = response.Body.Close() })
 	return &plainEvents{Scanner: bufio.NewScanner(response.Body)}
 }

@@ -26,7 +26,7 @@ type WhoSubscriber struct {
 // AskWho makes a request with PublishKey, as in AskWho(r, "GET", "/_connections").
 func AskWho(r *relay.Relay, method, path string) (who Who) {
 	GinkgoHelper()
-	response, body := RoundTrip(method, r.URL+path, "", "Authorization", "Bearer "+PublishKey)
+	response, body := RoundTrip(method, r.URL+path, "", "Authorization", "Bearer "+PublishKey) //nolint:bodyclose // RoundTrip has closed it.
 	Expect(response.StatusCode).To(Equal(http.StatusOK), body)
 	Expect(json.Unmarshal([]byte(body), &who)).To(Succeed())
 	return who
