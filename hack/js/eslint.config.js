@@ -7,7 +7,7 @@ const inBrowser = ["internal/**", "hack/demo/page/**", "examples/*/resources/**"
 
 export default defineConfig(
   // The last two are bundles of files that are linted.
-  globalIgnores([".tools", ".run", "**/dist", "examples/adonis/resources/js/resume.js"]),
+  globalIgnores([".tools", ".run", "**/dist", "**/.adonisjs", "examples/adonis/resources/js/resume.js"]),
   js.configs.recommended,
   typescript.configs.recommended,
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
