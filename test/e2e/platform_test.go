@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	. "github.com/onsi/ginkgo/v2"
@@ -108,6 +109,11 @@ var _ = Describe("Two relays", onNode, Ordered, SpecPriority(1), func() {
 		app.expectFault(v1alpha1.ReasonPodsNotCreated, "rollout.maxSurge and raise rollout.maxUnavailable")
 
 		app.apply(spec + "rollout: {maxSurge: 0, maxUnavailable: 1}")
+		// A ReplicaSet doubles its pause after each refused pod, soon to minutes. Any change to it ends the pause.
+		Eventually(func() []string {
+			app.kubectl("annotate", "replicasets", "--all", "--overwrite", "retried="+time.Now().String())
+			return names(app.relays())
+		}).WithPolling(time.Second).Should(And(HaveLen(2), Not(ContainElement(BeElementOf(old)))))
 		app.awaitReplaced(old, 2)
 		app.awaitCurrent()
 		app.kubectl("delete", "quota", "full")
